@@ -1,0 +1,103 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/lowbit/lowbit.h version_lines REGEX "^#define LOWBIT_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts "." version)
+project(lowbit VERSION ${version} LANGUAGES C CXX)
+
+option(LOWBIT_TESTS "Build the tests (needs GoogleTest and Catch2)" OFF)
+option(LOWBIT_EXAMPLES "Build the examples" OFF)
+option(LOWBIT_WERROR "Treat warnings as errors" OFF)
+set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml; the benchmarks are built if it is set")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/options.cmake)
+find_package(Threads REQUIRED)
+
+# Everything but the shared object's packaging, so that the kernel tests can reach inside.
+lowbit_add_objects(lowbit_baseline
+  kernels/cpu/prepack.cpp
+  kernels/reference/decode.cpp
+  kernels/reference/matmul.cpp
+  kernels/reference/quantize.cpp
+  src/api/boundary.cpp
+  src/api/buffers.cpp
+  src/api/call.cpp
+  src/api/context.cpp
+  src/api/embedding.cpp
+  src/api/matmul.cpp
+  src/api/quantize.cpp
+  src/api/quantize_options.cpp
+  src/api/tensor.cpp
+  src/failure.cpp
+  src/format/descriptor.cpp
+  src/format/geometry.cpp
+  src/format/name.cpp
+  src/format/schemes.cpp
+  src/registry/registry.cpp
+  src/runtime/cpu.cpp
+  src/runtime/executor.cpp
+  src/runtime/thread_pool.cpp)
+set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
+
+# Compiles the shared CPU loops, and an instruction set's own SOURCES, with its FLAGS.
+function(lowbit_add_isa name)
+  cmake_parse_arguments(isa "" "" "FLAGS;SOURCES" ${ARGN})
+  lowbit_add_objects(lowbit_${name} ${isa_SOURCES}
+    kernels/cpu/codecs/deepspeed.cpp
+    kernels/cpu/codecs/fp8.cpp
+    kernels/cpu/codecs/mx4.cpp
+    kernels/cpu/codecs/streams.cpp
+    kernels/cpu/codecs/torchao.cpp
+    kernels/cpu/decode.cpp
+    kernels/cpu/floats.cpp
+    kernels/cpu/matmul_float.cpp
+    kernels/cpu/quantize.cpp
+    kernels/cpu/stats.cpp)
+  # The kernels count on unrolling to keep their arrays in registers, whatever the build type.
+  target_compile_options(lowbit_${name} PRIVATE ${isa_FLAGS} -O3)
+  string(TOUPPER ${name} upper)
+  target_compile_definitions(lowbit_options INTERFACE LOWBIT_HAS_${upper})
+  set(lowbit_objects ${lowbit_objects} $<TARGET_OBJECTS:lowbit_${name}> PARENT_SCOPE)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  lowbit_add_isa(avx2 FLAGS -mavx2 -mfma -mf16c SOURCES kernels/cpu/avx2/matmul_i8_u4.cpp)
+endif()
+
+add_library(lowbit SHARED ${lowbit_objects})
+add_library(lowbit::lowbit ALIAS lowbit)
+target_include_directories(lowbit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(lowbit PRIVATE Threads::Threads)
+if(NOT APPLE)
+  target_link_options(lowbit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/lowbit.map)
+  set_target_properties(lowbit PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/lowbit.map)
+endif()
+
+if(SKBUILD)
+  # A wheel cannot hold symbolic links, so it gets the one unversioned file.
+  install(TARGETS lowbit LIBRARY DESTINATION lowbit)
+  install(FILES include/lowbit/lowbit.h DESTINATION lowbit/include/lowbit)
+else()
+  set_target_properties(lowbit PROPERTIES VERSION ${version} SOVERSION ${PROJECT_VERSION_MAJOR})
+  install(TARGETS lowbit)
+  install(DIRECTORY include/lowbit TYPE INCLUDE)
+endif()
+
+if(LOWBIT_EXAMPLES)
+  add_executable(quickstart bindings/examples/quickstart.c)
+  set_target_properties(quickstart PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+  target_compile_options(quickstart PRIVATE ${lowbit_warnings} -pedantic)
+  target_link_libraries(quickstart PRIVATE lowbit)
+endif()
+if(LOWBIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(LOWBIT_GGML_ROOT)
+  add_subdirectory(bench)
+endif()

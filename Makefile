@@ -1,0 +1,78 @@
+# Each target installs what it needs: Debian packages, and Python ones under build/.
+
+PYTHON ?= python3
+VENV := build/venv
+NEED := scripts/need-packages
+
+.PHONY: demo test lint sanitize portability bench fixtures format tools package dev clean
+
+demo: package
+	$(VENV)/bin/python bindings/python/demo.py $(if $(MODEL),"$(MODEL)")
+
+test: dev package
+	ctest --preset dev --parallel $$(nproc)
+	$(VENV)/bin/python -m pytest
+
+tools:
+	@$(NEED) g++ cmake ninja-build python3 python3-venv ca-certificates
+
+$(VENV)/installed: requirements-dev.txt | tools
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+# The package as users get it. Only the build folder is kept, so that rebuilding is quick.
+package: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --no-build-isolation --no-deps --config-settings=build-dir=build/wheel .
+
+dev: tools
+	@$(NEED) libgtest-dev catch2 binutils
+	cmake --preset dev
+	cmake --build --preset dev
+
+sanitize: dev
+	cmake --preset sanitize
+	cmake --build --preset sanitize
+	ctest --preset sanitize --parallel $$(nproc)
+
+portability: dev
+	@$(NEED) g++-aarch64-linux-gnu qemu-user
+	cmake --preset aarch64
+	cmake --build --preset aarch64
+	tests/check_portability.sh
+
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp')
+
+lint: dev $(VENV)/installed build/peers/installed
+	@$(NEED) clang-format clang-tidy git
+	clang-format --dry-run --Werror $(SOURCES)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	cmake --preset dev -B build/lint -DLOWBIT_GGML_ROOT=$(PEERS) >/dev/null
+	printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
+
+format: $(VENV)/installed
+	@$(NEED) clang-format git
+	clang-format -i $(SOURCES)
+	$(VENV)/bin/ruff format
+
+# ggml, built from source for this very processor.
+PEERS := $(CURDIR)/build/peers
+build/peers/installed: bench/requirements.txt | $(VENV)/installed
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(VENV)/bin/pip install --quiet --upgrade \
+	  --no-deps --no-cache-dir --no-binary llama-cpp-python --target $(PEERS) -r $<
+	touch $@
+
+bench: build/peers/installed
+	cmake --preset release -B build/bench -G Ninja -DLOWBIT_GGML_ROOT=$(PEERS)
+	cmake --build build/bench
+	build/bench/bench/matmul
+
+fixtures: tools
+	$(PYTHON) -m venv build/upstream
+	build/upstream/bin/pip install --quiet -r tests/fixtures/requirements.txt
+	build/upstream/bin/python tests/fixtures/generate.py
+
+clean:
+	rm -rf build

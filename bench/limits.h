@@ -1,0 +1,14 @@
+// Loops that do nothing but use one resource, to time beside the kernels. They need AVX2.
+#pragma once
+
+#include <cstdint>
+
+namespace bench {
+
+// Reads each byte once. `count` is a multiple of 256.
+void read_bytes(const uint8_t* bytes, int64_t count);
+
+// Does this many int8 multiply-adds in registers, with vpmaddubsw and one add each.
+void multiply_int8(int64_t count);
+
+}  // namespace bench

@@ -1,0 +1,196 @@
+"""Quantizes, looks up and multiplies in every format; prints size, error, speed and kernel."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from tabulate import tabulate
+
+import lowbit
+
+Array = NDArray[Any]
+Row = dict[str, object]
+
+FORMATS = (
+    *(f"int{bits}:group=32" for bits in range(1, 9)),
+    *(f"torchao:bits={bits},group=32" for bits in range(1, 9)),
+    "mx4",
+    *(f"fbgemm:bits={bits}" for bits in (2, 4, 8)),
+    "fbgemm:bits=4,params=front",
+    "fp8_e4m3",
+    "fp8_e4m3fnuz",
+    "fp8_e5m2",
+    "deepspeed:bits=4",
+    "deepspeed:bits=8",
+    "deepspeed:bits=4,axis=0",
+)
+LOOKUPS = 4096
+BATCH = 16
+FLOAT_DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+EMBEDDING_WORDS = ("embed", "wte", "wpe", "shared")
+# GPT-2 stores these [in, out], the transpose of a linear layer.
+CONV1D_WORDS = ("c_attn", "c_fc", "c_proj")
+
+
+class ModelError(Exception):
+    """The model cannot be read, or has nothing to quantize."""
+
+
+@dataclass
+class Weights:
+    name: str
+    values: Array
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.values.shape[0]} x {self.values.shape[1]} {self.values.dtype}"
+
+
+def built_in_weights() -> tuple[Weights, Weights]:
+    random = np.random.default_rng(0)
+    layer, table = (0.02 * random.standard_normal((n, 4096), np.float32) for n in (4096, 32000))
+    return Weights("random, Llama 7B's size", layer), Weights("random, Llama 7B's size", table)
+
+
+def safetensors_files(model: str) -> list[Path]:
+    path = Path(model).expanduser()
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        if path.suffix == ".safetensors":
+            raise ModelError("there is no such file")
+        try:
+            path = Path(snapshot_download(model, allow_patterns="model*.safetensors"))
+        except (OSError, HFValidationError) as refusal:
+            cause = str(refusal).strip().splitlines()[0]
+            raise ModelError(f"it is not a path, and the hub says: {cause}") from refusal
+    return sorted(path.glob("*.safetensors"))
+
+
+def matrices_in(file: Path) -> Iterator[tuple[int, str, Path]]:
+    with safe_open(file, "np") as tensors:
+        for name in tensors.keys():  # noqa: SIM118 - it is not iterable
+            info = tensors.get_slice(name)
+            shape = info.get_shape()
+            if len(shape) == 2 and min(shape) > 0 and info.get_dtype() in FLOAT_DTYPES:
+                yield shape[0] * shape[1], name, file
+
+
+def model_weights(model: str) -> tuple[Weights, Weights]:
+    """The largest linear layer and the largest embedding table; either stands in for the other."""
+    try:
+        matrices = [found for file in safetensors_files(model) for found in matrices_in(file)]
+    except SafetensorError as refusal:
+        raise ModelError(f"it is not a whole safetensors file: {refusal}") from refusal
+    if not matrices:
+        raise ModelError("it has no f32, f16 or bf16 matrix in a safetensors file")
+    tables = [found for found in matrices if any(word in found[1] for word in EMBEDDING_WORDS)]
+    layers = [found for found in matrices if found not in tables and "lm_head" not in found[1]]
+
+    def largest(candidates: list[tuple[int, str, Path]]) -> Weights:
+        _, name, file = max(candidates or matrices)
+        with safe_open(file, "np") as tensors:
+            values = tensors.get_tensor(name)
+        transposed = any(word in name for word in CONV1D_WORDS)
+        return Weights(name, np.ascontiguousarray(values.T) if transposed else values)
+
+    return largest(layers), largest(tables)
+
+
+def measure(work: Callable[[], Any], repeats: int) -> tuple[Any, float, str]:
+    """The result, the median seconds after a first run, and the kernel."""
+    with lowbit.trace() as kernels:
+        result = work()
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return result, statistics.median(seconds), kernels[0]
+
+
+def relative_error(found: Array, expected: Array) -> str:
+    return f"{np.linalg.norm(found - expected) / (np.linalg.norm(expected) or 1):.2%}"
+
+
+def size_of(q: lowbit.Tensor) -> Row:
+    bits = 8 * q.nbytes / (q.shape[0] * q.shape[1])
+    return {"MB": f"{q.nbytes / 1e6:.2f}", "bits": f"{bits:.2f}"}
+
+
+def table_row(table: Array, format: str) -> Row:
+    q, quantize_seconds, quantize_kernel = measure(partial(lowbit.quantize, table, format), 1)
+    indices = np.random.default_rng(1).integers(0, len(table), LOOKUPS)
+    out = np.empty((LOOKUPS, table.shape[1]), np.float32)
+    rows, seconds, kernel = measure(partial(lowbit.embedding, q, indices, out=out), 5)
+    return {
+        **size_of(q),
+        "error": relative_error(rows, table[indices].astype(np.float32)),
+        "quantize GB/s": f"{table.nbytes / quantize_seconds / 1e9:.1f}",
+        "lookup ns/row": f"{seconds / LOOKUPS * 1e9:.0f}",
+        "kernels": f"{quantize_kernel}, {kernel}",
+    }
+
+
+def layer_row(layer: Array, format: str) -> Row:
+    q = lowbit.quantize(layer, format)
+    packed = lowbit.prepack(q)
+    activations: Literal["fp8", "int8"] = "fp8" if format.startswith("fp8") else "int8"
+    x = np.random.default_rng(2).standard_normal((BATCH, layer.shape[1]), np.float32)
+    _, one_seconds, _ = measure(partial(lowbit.matmul, x[:1], packed, activations), 7)
+    y, batch_seconds, kernel = measure(partial(lowbit.matmul, x, packed, activations), 5)
+    # einsum, because BLAS's threads would go on spinning through the next format's timings.
+    exact = np.einsum("mk,nk->mn", x, layer.astype(np.float32, copy=False))
+    return {
+        **size_of(q),
+        "x": activations,
+        "error": relative_error(y, exact),
+        "M=1 ms": f"{one_seconds * 1e3:.2f}",
+        f"M={BATCH} ms": f"{batch_seconds * 1e3:.2f}",
+        "kernel": kernel,
+    }
+
+
+def report(title: str, weights: Weights, row_for: Callable[[Array, str], Row]) -> None:
+    print(f"\n{title}: {weights}", flush=True)
+    rows, refusals = [], []
+    for format in FORMATS:
+        try:
+            rows.append({"format": format, **row_for(weights.values, format)})
+        except lowbit.Error as refusal:
+            refusals.append(f"skipped {format}: {refusal}")
+    alignment = ("left", *("right" for _ in list(rows[0])[2:]), "left") if rows else None
+    print(tabulate(rows, headers="keys", colalign=alignment, disable_numparse=True))
+    for line in refusals:
+        print(line)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", help="a hub name, folder or safetensors file")
+    model = parser.parse_args().model
+    try:
+        layer, table = model_weights(model) if model else built_in_weights()
+    except ModelError as refusal:
+        sys.exit(f"cannot use {model}: {refusal}")
+    print(f"lowbit {lowbit.__version__} on {lowbit.get_num_threads()} threads.")
+    print("Error is RMS, relative to the unquantized result. Bits are per weight, scales included.")
+    report("Embedding table", table, table_row)
+    report("Linear layer", layer, layer_row)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Quantize, dequantize, look up and multiply low-bit tensors."""
+
+from lowbit._abi import Error, library
+from lowbit._context import get_num_threads, kernels, set_num_threads, trace
+from lowbit._embedding import embedding
+from lowbit._matmul import matmul, prepack
+from lowbit._quantize import dequantize, quantize
+from lowbit._tensor import Tensor, wrap
+
+__version__: str = library.lowbit_version().decode()
+
+__all__ = [
+    "Error",
+    "Tensor",
+    "dequantize",
+    "embedding",
+    "get_num_threads",
+    "kernels",
+    "matmul",
+    "prepack",
+    "quantize",
+    "set_num_threads",
+    "trace",
+    "wrap",
+]

@@ -1,0 +1,224 @@
+"""lowbit.h in ctypes: its structs, its functions, and its errors as exceptions."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from ctypes import POINTER, c_char, c_char_p, c_float, c_int32, c_int64, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+F32, F16, BF16, I32, I64, U8, I8 = range(1, 8)
+PLANE_ROLES = {"data": 1, "scales": 2, "zeros": 3}
+
+
+class Error(Exception):
+    """A refusal. The message names the cause.
+
+    `status` is the C status's name, such as "LOWBIT_OUT_OF_RANGE". `position` is the first bad row
+    or place in an index list, where there is one.
+    """
+
+    def __init__(
+        self, message: str, status: str = "LOWBIT_INVALID_ARGUMENT", position: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.position = position
+
+
+class ErrorRecord(ctypes.Structure):
+    _fields_ = (
+        ("status", c_int32),
+        ("reserved", c_int32),
+        ("position", c_int64),
+        ("message", c_char * 496),
+    )
+
+
+class Dense(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("bytes", c_uint64),
+        ("rows", c_int64),
+        ("cols", c_int64),
+        ("row_stride", c_int64),
+        ("dtype", c_int32),
+        ("reserved", c_int32),
+    )
+
+
+class Plane(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("bytes", c_uint64),
+        ("row_stride", c_int64),
+        ("role", c_int32),
+        ("reserved", c_int32),
+    )
+
+
+class Growable(ctypes.Structure):
+    """A struct that starts with its own size."""
+
+    _fields_ = (("struct_size", c_uint64),)
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(ctypes.sizeof(self), **fields)
+
+
+class ContextDesc(Growable):
+    _fields_ = (
+        ("device", c_int32),
+        ("device_index", c_int32),
+        ("threads", c_int32),
+        ("reserved", c_int32),
+        ("max_isa", c_char_p),
+    )
+
+
+class TensorDesc(Growable):
+    _fields_ = (
+        ("format", c_void_p),
+        ("rows", c_int64),
+        ("cols", c_int64),
+        ("planes", POINTER(Plane)),
+        ("plane_count", c_int32),
+        ("read_only", c_int32),
+        ("device", c_int32),
+        ("device_index", c_int32),
+    )
+
+
+class Plan(Growable):
+    _fields_ = (("kernel", c_char_p), ("workspace_bytes", c_uint64), ("output_bytes", c_uint64))
+
+
+class QuantizeArgs(Growable):
+    _fields_ = (
+        ("x", Dense),
+        ("out", c_void_p),
+        ("exec", c_void_p),
+        ("rounding", c_int32),
+        ("recipe", c_int32),
+        ("seed", c_uint64),
+        ("scale_ub", c_float),
+        ("reserved", c_int32),
+    )
+
+
+class DequantizeArgs(Growable):
+    _fields_ = (("tensor", c_void_p), ("out", Dense), ("exec", c_void_p))
+
+
+class EmbeddingArgs(Growable):
+    _fields_ = (("table", c_void_p), ("indices", Dense), ("out", Dense), ("exec", c_void_p))
+
+
+class MatmulArgs(Growable):
+    _fields_ = (
+        ("x", Dense),
+        ("x_quantized", c_void_p),
+        ("weights", c_void_p),
+        ("bias", Dense),
+        ("out", Dense),
+        ("exec", c_void_p),
+        ("activations", c_int32),
+        ("scale_ub", c_float),
+    )
+
+
+class PrepackArgs(Growable):
+    _fields_ = (
+        ("tensor", c_void_p),
+        ("buffer", c_void_p),
+        ("buffer_bytes", c_uint64),
+        ("exec", c_void_p),
+    )
+
+
+OPERATIONS: dict[type[Growable], str] = {
+    QuantizeArgs: "quantize",
+    DequantizeArgs: "dequantize",
+    EmbeddingArgs: "embedding",
+    MatmulArgs: "matmul",
+    PrepackArgs: "prepack",
+}
+
+
+def _load() -> ctypes.CDLL:
+    name = "liblowbit.dylib" if sys.platform == "darwin" else "liblowbit.so"
+    loaded = ctypes.CDLL(str(Path(__file__).with_name(name)))
+
+    def declare(function: str, result: Any, *parameters: Any) -> None:
+        pointer = getattr(loaded, f"lowbit_{function}")
+        pointer.restype, pointer.argtypes = result, parameters
+
+    def declare_fallible(function: str, *parameters: Any) -> None:
+        declare(function, c_int32, *parameters, POINTER(ErrorRecord))
+
+    new_handle = POINTER(c_void_p)
+    declare("version", c_char_p)
+    declare("status_name", c_char_p, c_int32)
+    declare("context_threads", c_int32, c_void_p)
+    declare("context_kernel", c_char_p, c_void_p, c_int64)
+    declare("format_name", c_char_p, c_void_p)
+    for noun in ("context", "format", "tensor"):
+        declare(f"{noun}_destroy", None, c_void_p)
+    declare_fallible("context_create", POINTER(ContextDesc), new_handle)
+    declare_fallible("format_parse", c_char_p, new_handle)
+    declare_fallible("format_plane", c_void_p, c_int32, c_int64, c_int64, POINTER(Dense))
+    declare_fallible("tensor_create", POINTER(TensorDesc), new_handle)
+    for args, operation in OPERATIONS.items():
+        results = [new_handle] if args is PrepackArgs else []
+        declare_fallible(operation, c_void_p, POINTER(args), *results)
+        declare_fallible(f"{operation}_query", c_void_p, POINTER(args), POINTER(Plan))
+    return loaded
+
+
+library = _load()
+
+
+def call(function: str, *arguments: object) -> None:
+    """Calls lowbit_<function> with an error record last, and raises what it reports."""
+    record = ErrorRecord()
+    status = getattr(library, f"lowbit_{function}")(*arguments, record)
+    if status != 0:
+        raise Error(
+            record.message.decode(errors="replace"),
+            library.lowbit_status_name(status).decode(),
+            record.position if record.position >= 0 else None,
+        )
+
+
+class Handle:
+    """Owns a context, format or tensor. `pointer` starts null, for a C function to fill."""
+
+    def __init__(self, noun: str) -> None:
+        self.pointer = c_void_p()
+        self._destroy: Callable[[c_void_p], None] = getattr(library, f"lowbit_{noun}_destroy")
+
+    def __del__(self) -> None:
+        self._destroy(self.pointer)
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    """Checks a number's range, since ctypes would silently wrap it."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise Error(f"{name} is {value!r}, but must be an integer") from None
+    if not low <= number <= high:
+        raise Error(f"{name} is {number}, but must be from {low} to {high}")
+    return number
+
+
+def constant(name: str, word: object, constants: Mapping[str, int]) -> int:
+    """The C constant for an option's word, or 0 (the default) for None."""
+    if word is None:
+        return 0
+    if not isinstance(word, str) or word not in constants:
+        raise Error(f"{name} is {word!r}, but must be one of {', '.join(constants)}")
+    return constants[word]

@@ -1,0 +1,134 @@
+"""From what callers pass to the C ABI's lowbit_dense, with no copy where the layout allows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from lowbit import _abi, _dlpack
+from lowbit._abi import Error
+
+Array = NDArray[Any]
+
+try:
+    import ml_dtypes
+
+    BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+except ImportError:
+    BFLOAT16 = np.dtype(np.uint16)
+
+NUMPY_DTYPES: dict[int, np.dtype[Any]] = {
+    _abi.F32: np.dtype(np.float32),
+    _abi.F16: np.dtype(np.float16),
+    _abi.BF16: BFLOAT16,
+    _abi.I32: np.dtype(np.int32),
+    _abi.I64: np.dtype(np.int64),
+    _abi.U8: np.dtype(np.uint8),
+    _abi.I8: np.dtype(np.int8),
+}
+_CODES = {dtype: code for code, dtype in NUMPY_DTYPES.items()}
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
+
+
+def as_array(name: str, source: object) -> Array:
+    if isinstance(source, np.ndarray):
+        return np.asarray(source)
+    if hasattr(source, "__dlpack__"):
+        return _dlpack.view(name, source, BFLOAT16)
+    try:
+        return np.asarray(memoryview(source) if isinstance(source, bytes) else source)
+    except (TypeError, ValueError) as refusal:
+        raise Error(f"{name} is not an array: {refusal}") from refusal
+
+
+def float_input(name: str, source: object) -> Array:
+    """f32, f16 and bf16 pass as they are. Wider floats and Python's numbers become f32."""
+    array = as_array(name, source)
+    if array.dtype in _FLOATS:
+        return array
+    python_integers = array.dtype.kind == "i" and isinstance(source, list | tuple)
+    if array.dtype.kind != "f" and not python_integers:
+        raise Error(f"{name} has dtype {array.dtype}, but must be float32, float16 or bfloat16")
+    with np.errstate(over="ignore"):  # the library reports the Inf, with its row
+        return array.astype(np.float32)
+
+
+def index_input(name: str, source: object) -> Array:
+    array = as_array(name, source)
+    if array.dtype in (np.int32, np.int64):
+        return array
+    if array.size > 0:
+        if array.dtype.kind not in "iu":
+            raise Error(f"{name} has dtype {array.dtype}, but must hold 64-bit integers or less")
+        if int(array.max()) >= 2**63:  # it would wrap, perhaps to the pruned row's -1
+            raise Error(f"{name} holds {array.max()}, which is too large", "LOWBIT_OUT_OF_RANGE")
+    return array.astype(np.int64)
+
+
+def has_plain_rows(matrix: Array) -> bool:
+    """Whether each row is contiguous, and they follow in order without overlapping."""
+    (rows, cols), (row_stride, col_stride) = matrix.shape, matrix.strides
+    return matrix.size == 0 or (
+        (cols == 1 or col_stride == matrix.itemsize)
+        and (rows == 1 or row_stride >= cols * matrix.itemsize)
+    )
+
+
+def dense(matrix: Array) -> _abi.Dense:
+    """For a matrix with plain rows, which the caller must keep alive."""
+    rows, cols = matrix.shape
+    stride = matrix.strides[0] if rows > 1 and cols > 0 else cols * matrix.itemsize
+    size = (rows - 1) * stride + cols * matrix.itemsize if rows > 0 else 0
+    return _abi.Dense(matrix.ctypes.data, size, rows, cols, stride, _CODES.get(matrix.dtype, 0))
+
+
+def as_rows(array: Array) -> Array:
+    """Folds the leading axes into one, and copies only if the rows are not plain."""
+    matrix = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    return matrix if has_plain_rows(matrix) else np.ascontiguousarray(matrix)
+
+
+def as_list(array: Array) -> Array:
+    return as_rows(array.reshape(1, array.size))
+
+
+def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError) as refusal:
+        raise Error(f"no memory for an array of shape {shape}", "LOWBIT_OUT_OF_MEMORY") from refusal
+
+
+def _float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        wanted = BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
+        if wanted in _FLOATS:
+            return wanted
+    except TypeError:
+        pass
+    raise Error(f"dtype is {dtype!r}, but must be float32, float16 or bfloat16")
+
+
+class Output:
+    """Where a call writes: the caller's `out` if there is one, else a new array."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike | None, out: object) -> None:
+        wanted = _float_dtype("float32" if dtype is None else dtype)
+        self.array = allocate(shape, wanted) if out is None else as_array("out", out)
+        array = self.array
+        if wanted == BFLOAT16 and array.dtype == np.uint16:
+            array = array.view(BFLOAT16)
+        if array.dtype not in (_FLOATS if dtype is None else (wanted,)):
+            expected = "float32, float16 or bfloat16" if dtype is None else wanted
+            raise Error(f"out has dtype {array.dtype}, but must be {expected}")
+        if array.shape != shape:
+            raise Error(f"out has shape {array.shape}, but must be {shape}")
+        if isinstance(out, list | tuple) or not array.flags.writeable:
+            raise Error("out is not a writable array")
+        matrix = as_rows(array)
+        if matrix.size > 0 and not np.may_share_memory(matrix, array):
+            raise Error("out's rows must be contiguous, and evenly spaced in rising order")
+        self.dense = dense(matrix)

@@ -1,0 +1,71 @@
+"""Multiplying by quantized weights."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lowbit import _abi, _arrays, _context, _quantize, _tensor
+from lowbit._abi import Error
+from lowbit._tensor import Tensor
+
+ACTIVATIONS = {"float": 1, "int8": 2, "fp8": 3}
+
+
+def prepack(q: Tensor) -> Tensor:
+    """Copies a tensor, losslessly, into the layout that this machine multiplies fastest.
+
+    The result serves `embedding` and `dequantize` too, so `q` need not be kept.
+    """
+    args = _abi.PrepackArgs(tensor=_tensor.handle_of("q", q).pointer)
+    buffer = _arrays.allocate((_context.query(args).output_bytes,), np.uint8)
+    args.buffer, args.buffer_bytes = buffer.ctypes.data, buffer.nbytes
+    handle = _abi.Handle("tensor")
+    _context.run(args, handle.pointer)
+    return Tensor(handle, q.format, q.shape, {"prepacked": buffer})
+
+
+def matmul(
+    x: object,
+    q: Tensor,
+    activations: Literal["float", "int8", "fp8"] | None = None,
+    bias: object = None,
+    out: object = None,
+    *,
+    dtype: DTypeLike | None = None,
+    scale_ub: float | None = None,
+) -> _arrays.Array:
+    """x @ dequantize(q).T + bias, for x of shape (..., K) and q of shape (N, K).
+
+    `activations` says what is done to x first: nothing ("float", the default), "int8" with a scale
+    for every 32 columns, or rowwise "fp8" in q's own type, with `scale_ub` as in `quantize`. x may
+    instead be a Tensor that is quantized already. `dtype` and `out` are as in `dequantize`.
+    """
+    args = _abi.MatmulArgs(
+        weights=_tensor.handle_of("q", q).pointer,
+        activations=_abi.constant("activations", activations, ACTIVATIONS),
+        scale_ub=_quantize.scale_bound(scale_ub),
+    )
+    leading: tuple[int, ...]
+    if isinstance(x, Tensor):
+        if activations == "fp8" and x.format == q.format and q.format.startswith("fp8"):
+            args.activations = 0  # it names what x is already
+        leading, args.x_quantized = x.shape[:1], _tensor.handle_of("x", x).pointer
+    else:
+        array = _arrays.float_input("x", x)
+        if array.ndim == 0:
+            raise Error(f"x is a scalar, but must have shape (..., {q.shape[1]})")
+        matrix = _arrays.as_rows(array)
+        leading, args.x = array.shape[:-1], _arrays.dense(matrix)
+    if bias is not None:
+        vector = _arrays.float_input("bias", bias)
+        if vector.shape not in ((q.shape[0],), (1, q.shape[0])):
+            raise Error(f"bias has shape {vector.shape}, but must be ({q.shape[0]},)")
+        vector = _arrays.as_list(vector)
+        args.bias = _arrays.dense(vector)
+    output = _arrays.Output((*leading, q.shape[0]), dtype, out)
+    args.out = output.dense
+    _context.run(args)
+    return output.array

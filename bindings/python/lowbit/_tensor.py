@@ -1,0 +1,180 @@
+"""Quantized tensors: a format, a shape and the planes that hold the bytes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowbit import _abi, _arrays
+from lowbit._abi import Error
+from lowbit._arrays import Array
+
+
+class Tensor:
+    """A quantized matrix, made by `quantize`, `wrap` or `prepack`."""
+
+    def __init__(
+        self, handle: _abi.Handle, format: str, shape: tuple[int, int], planes: Mapping[str, Array]
+    ) -> None:
+        self._handle = handle
+        self._format = format
+        self._shape = shape
+        self._planes = planes  # the handle points into these
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows and columns of the values it stands for."""
+        return self._shape
+
+    @property
+    def format(self) -> str:
+        """The format's name, with every key spelled out."""
+        return self._format
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all its planes."""
+        return sum(plane.nbytes for plane in self._planes.values())
+
+    @property
+    def prepacked(self) -> bool:
+        """Whether it is in `prepack`'s private layout. If so, it shows no planes."""
+        return "data" not in self._planes
+
+    @property
+    def data(self) -> Array | None:
+        """The codes, as rows of bytes."""
+        return self._plane("data")
+
+    @property
+    def scales(self) -> Array | None:
+        """None where the scales are inside `data`."""
+        return self._plane("scales")
+
+    @property
+    def zeros(self) -> Array | None:
+        """The zero points, or DeepSpeed's minimums."""
+        return self._plane("zeros")
+
+    def _plane(self, name: str) -> Array | None:
+        # A view, so that nobody can resize the array that the handle points into.
+        return self._planes[name].view() if name in self._planes else None
+
+    def __repr__(self) -> str:
+        return f"lowbit.Tensor({self.format!r}, shape={self.shape}, prepacked={self.prepacked})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.prepacked:
+            raise Error("a prepacked tensor lives in memory only; pickle or copy its source")
+        planes = (self._planes.get(name) for name in _abi.PLANE_ROLES)
+        return wrap, (self.format, self.shape, *planes)
+
+
+def handle_of(name: str, tensor: object) -> _abi.Handle:
+    if not isinstance(tensor, Tensor):
+        raise Error(f"{name} is a {type(tensor).__name__}, but must be a lowbit.Tensor")
+    return tensor._handle
+
+
+class _Layout:
+    """The planes that a format gives a shape."""
+
+    def __init__(self, format: str, shape: Sequence[int]) -> None:
+        if not isinstance(format, str) or "\0" in format:
+            raise Error(f"format is {format!r}, but must be a name such as 'int4:group=32'")
+        if np.ndim(shape) != 1 or len(shape) != 2:
+            raise Error(f"the shape is {shape}, but must be (rows, cols)")
+        rows, cols = (_abi.integer("a size in the shape", size, 0, 2**63 - 1) for size in shape)
+        self.shape = (rows, cols)
+        self.handle = _parse(format)
+        self.name: str = _abi.library.lowbit_format_name(self.handle.pointer).decode()
+        self.planes: dict[str, _abi.Dense] = {}
+        for name, role in _abi.PLANE_ROLES.items():
+            plane = _abi.Dense()
+            _abi.call("format_plane", self.handle.pointer, role, rows, cols, plane)
+            if plane.dtype != 0:
+                self.planes[name] = plane
+
+    def tensor(self, matrices: Mapping[str, Array]) -> Tensor:
+        records = (_abi.Plane * len(matrices))()
+        for record, (name, matrix) in zip(records, matrices.items(), strict=True):
+            found = _arrays.dense(matrix)
+            record.data, record.bytes, record.row_stride = found.data, found.bytes, found.row_stride
+            record.role = _abi.PLANE_ROLES[name]
+        desc = _abi.TensorDesc(
+            format=self.handle.pointer,
+            rows=self.shape[0],
+            cols=self.shape[1],
+            planes=records,
+            plane_count=len(records),
+            read_only=not all(matrix.flags.writeable for matrix in matrices.values()),
+        )
+        handle = _abi.Handle("tensor")
+        _abi.call("tensor_create", desc, handle.pointer)
+        planes = dict(matrices)
+        if self.name.startswith("fp8"):  # FBGEMM and PyTorch keep rowwise scales as a vector
+            planes["scales"] = planes["scales"][:, 0]
+        return Tensor(handle, self.name, self.shape, planes)
+
+    def view_as_plane(self, name: str, source: object) -> Array:
+        if name not in self.planes:
+            raise Error(f"{self.name} has no {name} plane")
+        array, plane = _arrays.as_array(name, source), self.planes[name]
+        if array.dtype.hasobject or not array.dtype.isnative:
+            raise Error(f"{name} has dtype {array.dtype}, which is not plain little-endian data")
+        if array.nbytes != plane.bytes:
+            raise Error(
+                f"{name} has {array.nbytes} bytes, but {self.name} with shape {self.shape}"
+                f" has {plane.bytes}",
+                f"LOWBIT_{'BUFFER_TOO_SMALL' if array.nbytes < plane.bytes else 'INVALID_ARGUMENT'}",
+            )
+        if array.flags.c_contiguous:
+            rows = array.reshape(-1).view(np.uint8).reshape(plane.rows, plane.row_stride)
+        else:
+            rows = array[:, None] if array.ndim == 1 else array
+            if rows.ndim != 2 or len(rows) != plane.rows or not _arrays.has_plain_rows(rows):
+                raise Error(f"{name} cannot be used in place: its rows must each be contiguous")
+        return rows.view(np.uint8).view(_arrays.NUMPY_DTYPES[plane.dtype])
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(format: str) -> _abi.Handle:
+    handle = _abi.Handle("format")
+    _abi.call("format_parse", format.encode(errors="replace"), handle.pointer)
+    return handle
+
+
+def empty(format: str, shape: Sequence[int]) -> Tensor:
+    layout = _Layout(format, shape)
+    return layout.tensor(
+        {
+            name: _arrays.allocate((plane.rows, plane.cols), _arrays.NUMPY_DTYPES[plane.dtype])
+            for name, plane in layout.planes.items()
+        }
+    )
+
+
+def wrap(
+    format: str,
+    shape: Sequence[int],
+    data: object,
+    scales: object = None,
+    zeros: object = None,
+    *,
+    tensor_scale: float | None = None,
+) -> Tensor:
+    """Makes a tensor over bytes that are already quantized, with no copy.
+
+    A plane may have any dtype and shape, so long as it has exactly the right number of bytes. It
+    may be read-only, and may have gaps between its rows. None is an absent plane.
+    """
+    layout = _Layout(format, shape)
+    if tensor_scale is not None:
+        raise Error(f"{layout.name} has no tensor scale")
+    given = {"data": data, "scales": scales, "zeros": zeros}
+    return layout.tensor(
+        {name: layout.view_as_plane(name, p) for name, p in given.items() if p is not None}
+    )

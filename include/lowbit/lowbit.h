@@ -1,0 +1,418 @@
+/* lowbit: quantize, dequantize, look up and multiply low-bit tensors. This is the whole C ABI.
+ *
+ * Conventions, which hold for every function:
+ *
+ *   Errors    A function that can fail returns a status and takes a nullable lowbit_error last.
+ *             Nothing aborts or throws, and no state is thread-local. A call refused for its
+ *             arguments writes nothing. One that meets a bad value in the data (an index, a NaN)
+ *             leaves its output unspecified, and writes nowhere else.
+ *   Structs   One that starts with `struct_size` may grow. Zero it, set struct_size to its sizeof,
+ *             then fill it in: zero always means "default". A shorter struct is read as if
+ *             zero-extended; a longer one is refused unless the unknown tail is all zero.
+ *             The other structs are frozen.
+ *   Memory    The caller owns every buffer. No pointer needs any alignment. An output must not
+ *             share a byte with any other buffer of the call. Buffers are borrowed until the work
+ *             ends: on return for a CPU, in stream order for a GPU.
+ *   Threads   Handles are immutable, so any number of threads may use one at once. Results never
+ *             depend on the number of threads or slices.
+ */
+#ifndef LOWBIT_LOWBIT_H
+#define LOWBIT_LOWBIT_H
+
+#include <stdint.h>
+
+#define LOWBIT_VERSION_MAJOR 0
+#define LOWBIT_VERSION_MINOR 1
+#define LOWBIT_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define LOWBIT_API __attribute__((visibility("default")))
+#else
+#define LOWBIT_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The version of the loaded library, as "major.minor.patch". The string is static. */
+LOWBIT_API const char *lowbit_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef int32_t lowbit_status;
+enum {
+  LOWBIT_OK = 0,
+  LOWBIT_INVALID_ARGUMENT = 1,   /* null, malformed, mismatched, overlapping or overflowing */
+  LOWBIT_BUFFER_TOO_SMALL = 2,   /* a buffer is shorter than its shape needs */
+  LOWBIT_OUT_OF_RANGE = 3,       /* an index names no row */
+  LOWBIT_UNREPRESENTABLE = 4,    /* the format cannot hold a value: NaN, Inf or too large */
+  LOWBIT_UNSUPPORTED = 5,        /* well formed, but this build or kernel cannot do it */
+  LOWBIT_OUT_OF_MEMORY = 6,      /* memory or a thread could not be had */
+  LOWBIT_DEVICE_UNAVAILABLE = 7, /* no such device, driver or back-end module */
+  LOWBIT_INTERNAL = 8            /* a fault in lowbit itself */
+};
+
+/* Filled in by a call that fails, and left alone by one that succeeds. */
+typedef struct lowbit_error {
+  lowbit_status status;
+  int32_t reserved;
+  int64_t position;  /* the first bad row, or place in an index list; otherwise -1 */
+  char message[496]; /* NUL-terminated; names the argument and the value */
+} lowbit_error;
+
+/* A static name such as "LOWBIT_OUT_OF_RANGE". Never NULL. */
+LOWBIT_API const char *lowbit_status_name(lowbit_status status);
+
+/* ---- Plain matrices -------------------------------------------------------------------------- */
+
+enum { /* dtype */
+       LOWBIT_F32 = 1,
+       LOWBIT_F16 = 2,
+       LOWBIT_BF16 = 3,
+       LOWBIT_I32 = 4,
+       LOWBIT_I64 = 5,
+       LOWBIT_U8 = 6,
+       LOWBIT_I8 = 7
+};
+
+/* A row-major matrix on the context's device. A list is one row. Where an argument is optional,
+ * an all-zero struct means that it is absent. */
+typedef struct lowbit_dense {
+  void *data;     /* may be NULL if there are no elements; never written if it is an input */
+  uint64_t bytes; /* how many bytes may be touched, starting at data */
+  int64_t rows;
+  int64_t cols;
+  int64_t row_stride; /* bytes from one row to the next; 0 if rows follow each other directly */
+  int32_t dtype;
+  int32_t reserved; /* 0 */
+} lowbit_dense;
+
+/* ---- Contexts -------------------------------------------------------------------------------- */
+
+/* A device, the kernels that can run on it, and default threads. */
+typedef struct lowbit_context lowbit_context;
+
+enum { /* device */
+       LOWBIT_DEVICE_CPU = 1,
+       LOWBIT_DEVICE_CUDA = 2,
+       LOWBIT_DEVICE_ROCM = 3
+};
+
+typedef struct lowbit_context_desc {
+  uint64_t struct_size;
+  int32_t device;       /* default: LOWBIT_DEVICE_CPU */
+  int32_t device_index; /* which GPU; 0 for the CPU */
+  int32_t threads;      /* counting the caller, at most 1024; default: the CPUs it may run on */
+  int32_t reserved;
+  const char *max_isa; /* "scalar" or "avx2"; default: $LOWBIT_MAX_ISA, else all the CPU has */
+} lowbit_context_desc;
+
+/* Makes a context and starts its threads. `desc` may be NULL for the defaults.
+ *
+ * The environment is read here and nowhere else:
+ *   LOWBIT_MAX_ISA    see max_isa
+ *   LOWBIT_KERNEL     kernel names, separated by commas; each is forced for its own operation
+ *   LOWBIT_VERBOSE=1  every selection is explained on stderr
+ * A device that this build or machine lacks gives LOWBIT_DEVICE_UNAVAILABLE. */
+LOWBIT_API lowbit_status lowbit_context_create(const lowbit_context_desc *desc,
+                                               lowbit_context **context, lowbit_error *error);
+
+/* Stops the threads and frees the context. No call may be using it. NULL is allowed. */
+LOWBIT_API void lowbit_context_destroy(lowbit_context *context);
+
+/* How many threads a call may use, counting the caller; 0 for NULL. */
+LOWBIT_API int32_t lowbit_context_threads(const lowbit_context *context);
+
+/* The name of the index-th kernel that the context can run, or NULL past the last. A name is
+ * static and starts with its operation, as in "matmul.i8_u4.avx2". To learn why a kernel is passed
+ * over for some arguments, force it (lowbit_exec.kernel) in a query and read the error. */
+LOWBIT_API const char *lowbit_context_kernel(const lowbit_context *context, int64_t index);
+
+/* ---- Formats --------------------------------------------------------------------------------- */
+
+/* How values are laid out in bytes. docs/formats.md draws each one. */
+typedef struct lowbit_format lowbit_format;
+
+enum { /* scheme */
+       LOWBIT_SCHEME_INT = 1,
+       LOWBIT_SCHEME_TORCHAO = 2,
+       LOWBIT_SCHEME_FBGEMM = 3,
+       LOWBIT_SCHEME_DEEPSPEED = 4,
+       LOWBIT_SCHEME_MX4 = 5,
+       LOWBIT_SCHEME_FP8_E4M3 = 6,
+       LOWBIT_SCHEME_FP8_E4M3FNUZ = 7,
+       LOWBIT_SCHEME_FP8_E5M2 = 8
+};
+
+enum { LOWBIT_GROUP_ROW = -1 };                           /* group_size: one group per row */
+enum { LOWBIT_NO = 1, LOWBIT_YES = 2 };                   /* a switch whose default varies */
+enum { LOWBIT_PARAMS_BACK = 1, LOWBIT_PARAMS_FRONT = 2 }; /* where a row keeps scale and bias */
+enum { LOWBIT_ALONG_ROW = 1, LOWBIT_ALONG_COLUMN = 2 };   /* which way a group runs */
+
+/* Each field is one key of a format name. Zero takes the scheme's default. A field that the scheme
+ * has no key for must be zero or hold the value that the scheme fixes. */
+typedef struct lowbit_format_desc {
+  uint64_t struct_size;
+  int32_t scheme;      /* required */
+  int32_t bits;        /* bits=        per code; required for LOWBIT_SCHEME_INT */
+  int64_t group_size;  /* group=       values that share a scale, or LOWBIT_GROUP_ROW */
+  int32_t group_along; /* axis=        1 is LOWBIT_ALONG_ROW, 0 is LOWBIT_ALONG_COLUMN */
+  int32_t scale_dtype; /* scale=       LOWBIT_F32, LOWBIT_F16 or LOWBIT_BF16 */
+  int32_t zeros;       /* zeros=       LOWBIT_YES if there is a zeros plane, else LOWBIT_NO */
+  int32_t params;      /* params=      LOWBIT_PARAMS_BACK or LOWBIT_PARAMS_FRONT */
+  int32_t row_align;   /* align=       each row is padded to a multiple of this many bytes */
+  int32_t code_align;  /* code_align=  likewise a row's codes */
+} lowbit_format_desc;
+
+/* Makes a format from a descriptor. */
+LOWBIT_API lowbit_status lowbit_format_create(const lowbit_format_desc *desc,
+                                              lowbit_format **format, lowbit_error *error);
+
+/* Makes a format from "name" or "name:key=value,...", such as "torchao:bits=3,group=32". Case and
+ * spaces do not matter. At most 255 characters. */
+LOWBIT_API lowbit_status lowbit_format_parse(const char *name, lowbit_format **format,
+                                             lowbit_error *error);
+
+/* NULL is allowed. Tensors keep their own copy, so they may outlive the format. */
+LOWBIT_API void lowbit_format_destroy(lowbit_format *format);
+
+/* The name with every key spelled out, the same for all formats that mean the same bytes. It lives
+ * as long as the format. NULL for NULL. */
+LOWBIT_API const char *lowbit_format_name(const lowbit_format *format);
+
+/* Fills `desc`, whose struct_size the caller has set, with every default resolved. */
+LOWBIT_API lowbit_status lowbit_format_describe(const lowbit_format *format,
+                                                lowbit_format_desc *desc, lowbit_error *error);
+
+enum { /* role */
+       LOWBIT_PLANE_DATA = 1,
+       LOWBIT_PLANE_SCALES = 2,
+       LOWBIT_PLANE_ZEROS = 3 /* zero points; for DeepSpeed, the minimums */
+};
+
+/* Gives the shape, dtype, unpadded stride and size of one plane of a [rows, cols] tensor, leaving
+ * layout->data NULL. `layout` is all zero if the format has no such plane. Fails if the format
+ * cannot hold that shape. */
+LOWBIT_API lowbit_status lowbit_format_plane(const lowbit_format *format, int32_t role,
+                                             int64_t rows, int64_t cols, lowbit_dense *layout,
+                                             lowbit_error *error);
+
+/* ---- Quantized tensors ----------------------------------------------------------------------- */
+
+/* A format, a shape and the caller's planes. It points at the bytes and never copies them. */
+typedef struct lowbit_tensor lowbit_tensor;
+
+typedef struct lowbit_plane {
+  void *data;
+  uint64_t bytes;     /* how many bytes may be touched, starting at data */
+  int64_t row_stride; /* bytes from one row of the plane to the next; 0 for no gap */
+  int32_t role;
+  int32_t reserved; /* 0 */
+} lowbit_plane;
+
+typedef struct lowbit_tensor_desc {
+  uint64_t struct_size;
+  const lowbit_format *format;
+  int64_t rows;
+  int64_t cols;
+  const lowbit_plane *planes; /* each of the format's planes once, in any order */
+  int32_t plane_count;
+  int32_t read_only;    /* 1: refuse this tensor as an output, as for a read-only mapping */
+  int32_t device;       /* where the planes are; default: LOWBIT_DEVICE_CPU */
+  int32_t device_index; /* which GPU; 0 for the CPU */
+} lowbit_tensor_desc;
+
+/* Checks the planes' sizes against the shape and makes a tensor. It reads none of their bytes.
+ * The planes must outlive every call that uses the tensor; `desc` and its array need not. */
+LOWBIT_API lowbit_status lowbit_tensor_create(const lowbit_tensor_desc *desc,
+                                              lowbit_tensor **tensor, lowbit_error *error);
+
+/* Frees the handle, and leaves the planes alone. NULL is allowed. */
+LOWBIT_API void lowbit_tensor_destroy(lowbit_tensor *tensor);
+
+/* The tensor's format, which lives as long as the tensor; NULL for NULL. */
+LOWBIT_API const lowbit_format *lowbit_tensor_format(const lowbit_tensor *tensor);
+
+/* The tensor's shape; -1 for NULL. */
+LOWBIT_API int64_t lowbit_tensor_rows(const lowbit_tensor *tensor);
+LOWBIT_API int64_t lowbit_tensor_cols(const lowbit_tensor *tensor);
+
+/* ---- How a call runs ------------------------------------------------------------------------- */
+
+/* The host's thread pool. It must call task(task_data, i) once for each i in [0, count), on any
+ * threads and in any order, and return when all have returned. Tasks never wait for each other. */
+typedef void (*lowbit_parallel_for)(void *user, int32_t count,
+                                    void (*task)(void *task_data, int32_t i), void *task_data);
+
+/* Optional in every operation. By default a call runs on the context's threads (or on the calling
+ * thread alone while they are busy) and allocates the workspace it needs. */
+typedef struct lowbit_exec {
+  uint64_t struct_size;
+  void *stream; /* a cudaStream_t or hipStream_t; NULL on a CPU */
+
+  /* Scratch memory of at least the size that the query gave. Its contents do not matter. With it,
+   * the call allocates nothing. Calls that run at once each need their own. */
+  void *workspace;
+  uint64_t workspace_bytes;
+
+  /* Run on the host's threads rather than the context's. */
+  lowbit_parallel_for parallel_for;
+  void *parallel_for_user;
+  int32_t threads; /* the most threads to use; default: the context's count */
+
+  /* Do only one part of the work, on the calling thread. Making the same call for each index in
+   * [0, slice_count), in any order or at once, gives the whole result. The parts write disjoint
+   * bytes, so no barrier is needed. Not with parallel_for, or threads above 1. */
+  int32_t slice_index;
+  int32_t slice_count;
+  int32_t reserved;
+
+  const char *kernel; /* run this kernel or fail with the reason; NULL: the registry's choice */
+} lowbit_exec;
+
+/* What a query answers. Each operation's `_query` twin makes the same checks and the same choice of
+ * kernel as the operation, but touches no buffer: the data pointers of lowbit_dense arguments may
+ * be NULL there. The caller sets struct_size. */
+typedef struct lowbit_plan {
+  uint64_t struct_size;
+  const char *kernel;       /* static */
+  uint64_t workspace_bytes; /* the same for any number of threads */
+  uint64_t output_bytes;    /* the buffer that lowbit_prepack needs; otherwise 0 */
+} lowbit_plan;
+
+/* ---- Quantize and dequantize ----------------------------------------------------------------- */
+
+enum { /* rounding: when an mx4 group whose peak is f * 2^k, 1 <= f < 2, takes exponent k + 1 */
+       LOWBIT_ROUNDING_EVEN = 1,      /* f > 1.75; the default */
+       LOWBIT_ROUNDING_NEAREST = 2,   /* f >= sqrt(2) */
+       LOWBIT_ROUNDING_FLOOR = 3,     /* never */
+       LOWBIT_ROUNDING_CEIL = 4,      /* f > 1 */
+       LOWBIT_ROUNDING_STOCHASTIC = 5 /* with probability max(0, 2f - 3) */
+};
+
+enum { /* recipe: which of upstream's ways to choose a scale; docs/formats.md has the formulas */
+       LOWBIT_RECIPE_TRITON = 1,           /* FP8; the default */
+       LOWBIT_RECIPE_TORCH = 2,            /* FP8 */
+       LOWBIT_RECIPE_CUDA = 3,             /* FP8 */
+       LOWBIT_RECIPE_ASYMMETRIC = 4,       /* torchao; the default with zeros, and needs them */
+       LOWBIT_RECIPE_SYMMETRIC = 5,        /* torchao; the default without zeros */
+       LOWBIT_RECIPE_SYMMETRIC_NO_CLIP = 6 /* torchao, from 2 bits */
+};
+
+typedef struct lowbit_quantize_args {
+  uint64_t struct_size;
+  lowbit_dense x;           /* [rows, cols], f32, f16 or bf16 */
+  const lowbit_tensor *out; /* [rows, cols]; its planes are written */
+  const lowbit_exec *exec;
+  int32_t rounding; /* mx4 only */
+  int32_t recipe;   /* FP8 and torchao only */
+  uint64_t seed;    /* stochastic rounding only; a draw depends on the seed, row and group alone */
+  float scale_ub;   /* FP8 only: a cap on a row's peak, past which values saturate; 0 for none */
+  int32_t reserved;
+} lowbit_quantize_args;
+
+/* Encodes x into the planes of `out`, padding included, with the bytes that upstream would write.
+ *
+ * FP8 stores NaN as NaN. Every other format gives LOWBIT_UNREPRESENTABLE for a NaN, an Inf, or a
+ * scale or bias that overflows its type, with the first bad row as the error's position:
+ *   "quantize: x[3, 17] is NaN, which mx4:group=32 cannot hold (row 3)"
+ * An option that the format has no use for is an error. */
+LOWBIT_API lowbit_status lowbit_quantize(lowbit_context *context, const lowbit_quantize_args *args,
+                                         lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_quantize_query(lowbit_context *context,
+                                               const lowbit_quantize_args *args, lowbit_plan *plan,
+                                               lowbit_error *error);
+
+typedef struct lowbit_dequantize_args {
+  uint64_t struct_size;
+  const lowbit_tensor *tensor; /* [rows, cols] */
+  lowbit_dense out;            /* [rows, cols], f32, f16 or bf16 */
+  const lowbit_exec *exec;
+} lowbit_dequantize_args;
+
+/* Decodes a tensor to upstream's f32 values, bit for bit. f16 and bf16 are those values rounded to
+ * nearest, ties to even. Any bytes decode to something. */
+LOWBIT_API lowbit_status lowbit_dequantize(lowbit_context *context,
+                                           const lowbit_dequantize_args *args, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_dequantize_query(lowbit_context *context,
+                                                 const lowbit_dequantize_args *args,
+                                                 lowbit_plan *plan, lowbit_error *error);
+
+/* ---- Lookup ---------------------------------------------------------------------------------- */
+
+typedef struct lowbit_embedding_args {
+  uint64_t struct_size;
+  const lowbit_tensor *table; /* [rows, cols] */
+  lowbit_dense indices;       /* [1, n], int32 or int64; -1 marks a pruned row */
+  lowbit_dense out;           /* [n, cols], f32, f16 or bf16 */
+  const lowbit_exec *exec;
+} lowbit_embedding_args;
+
+/* Looks up rows and decodes them:  out[i] = indices[i] == -1 ? 0 : dequantize(table[indices[i]])
+ *
+ * Values are lowbit_dequantize's, bit for bit. An index outside [-1, rows) is never followed. It
+ * gives LOWBIT_OUT_OF_RANGE, with its place in the list as the error's position:
+ *   "embedding: indices[17] is 50257, but table has 50257 rows" */
+LOWBIT_API lowbit_status lowbit_embedding(lowbit_context *context,
+                                          const lowbit_embedding_args *args, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_embedding_query(lowbit_context *context,
+                                                const lowbit_embedding_args *args,
+                                                lowbit_plan *plan, lowbit_error *error);
+
+/* ---- Matmul ---------------------------------------------------------------------------------- */
+
+enum {                               /* activations: what is done to x before it is multiplied */
+       LOWBIT_ACTIVATIONS_FLOAT = 1, /* nothing; the default */
+       LOWBIT_ACTIVATIONS_INT8 =
+           2,                     /* rounded to [-127, 127], with a scale per row and 32 columns */
+       LOWBIT_ACTIVATIONS_FP8 = 3 /* quantized rowwise to the weights' own FP8 format */
+};
+
+typedef struct lowbit_matmul_args {
+  uint64_t struct_size;
+  lowbit_dense x;                   /* [M, K], f32, f16 or bf16; absent if x_quantized is given */
+  const lowbit_tensor *x_quantized; /* [M, K] in any format, in place of x and activations */
+  const lowbit_tensor *weights;     /* [N, K], prepacked or not */
+  lowbit_dense bias;                /* optional; [1, N], f32, f16 or bf16 */
+  lowbit_dense out;                 /* [M, N], f32, f16 or bf16 */
+  const lowbit_exec *exec;
+  int32_t activations;
+  float scale_ub; /* LOWBIT_ACTIVATIONS_FP8 only: as in lowbit_quantize_args, for x */
+} lowbit_matmul_args;
+
+/* out = x * transpose(dequantize(weights)) + bias, for any M, N and K.
+ *
+ * Sums are taken in f32 or wider integers, in an order that depends on the kernel, and never
+ * saturate. The weights are read in place, and never expanded whole. A NaN in a row of x reaches
+ * that row of out and no other. */
+LOWBIT_API lowbit_status lowbit_matmul(lowbit_context *context, const lowbit_matmul_args *args,
+                                       lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_matmul_query(lowbit_context *context,
+                                             const lowbit_matmul_args *args, lowbit_plan *plan,
+                                             lowbit_error *error);
+
+typedef struct lowbit_prepack_args {
+  uint64_t struct_size;
+  const lowbit_tensor *tensor;
+  void *buffer;          /* receives the bytes; it must outlive the result. The query needs none */
+  uint64_t buffer_bytes; /* at least the query's output_bytes */
+  const lowbit_exec *exec; /* slices are not allowed */
+} lowbit_prepack_args;
+
+/* Copies a tensor, losslessly, into the layout that the context multiplies fastest.
+ *
+ * `*packed` is a new read-only tensor over `buffer`, to be freed with lowbit_tensor_destroy. It has
+ * the source's format, shape and values, and serves as any operation's input, so the source may be
+ * freed and tied weights stored once. The layout is private: never save or send the buffer. */
+LOWBIT_API lowbit_status lowbit_prepack(lowbit_context *context, const lowbit_prepack_args *args,
+                                        lowbit_tensor **packed, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_prepack_query(lowbit_context *context,
+                                              const lowbit_prepack_args *args, lowbit_plan *plan,
+                                              lowbit_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* LOWBIT_LOWBIT_H */

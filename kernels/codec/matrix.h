@@ -1,0 +1,80 @@
+// What a kernel knows of its operands: validated pointers and sizes, with every default resolved.
+#pragma once
+
+#include "kernels/codec/dtype.h"
+
+namespace lowbit {
+
+// Numbered as in lowbit.h.
+enum class Scheme : int32_t {
+  kInt = 1,
+  kTorchao,
+  kFbgemm,
+  kDeepspeed,
+  kMx4,
+  kFp8E4m3,
+  kFp8E4m3Fnuz,
+  kFp8E5m2,
+};
+
+constexpr int64_t kGroupIsRow = -1;
+
+struct Format {
+  Scheme scheme;
+  int bits;
+  int64_t group;      // values that share a scale, or kGroupIsRow
+  DType scale_dtype;  // kNone where the scale is a bare exponent
+  bool has_zeros = false;
+  bool groups_along_columns = false;
+  bool params_in_front = false;
+  int row_align = 1;
+  int code_align = 1;
+};
+
+// Which codec reads the bytes. Prepack changes a tensor's layout and keeps its format.
+enum class Layout { kInt, kTorchao, kFbgemm, kDeepspeed, kMx4, kFp8, kU4Tiles };
+
+struct Plane {
+  uint8_t* data;
+  int64_t stride;
+  int64_t rows;       // 0 if the format has no such plane
+  int64_t row_bytes;  // padding included, but not the gap to the next row
+
+  LOWBIT_INLINE uint8_t* row(int64_t index) const { return data + index * stride; }
+};
+
+// A quantized matrix. Parameters are shared by blocks of group_rows x group_cols values, and a
+// "band" is one row of such blocks.
+struct Matrix {
+  Format format;
+  Layout layout;
+  int64_t rows;
+  int64_t cols;
+  int64_t group_rows;
+  int64_t group_cols;
+  int64_t groups;  // in a band
+  Plane data;
+  Plane scales;
+  Plane zeros;
+};
+
+// In the order of lowbit.h's roles.
+constexpr Plane Matrix::*kPlanes[] = {&Matrix::data, &Matrix::scales, &Matrix::zeros};
+
+struct Dense {
+  uint8_t* data;
+  DType dtype;  // kNone if the argument is absent
+  int64_t rows;
+  int64_t cols;
+  int64_t stride;
+
+  LOWBIT_INLINE bool present() const { return dtype != DType::kNone; }
+  LOWBIT_INLINE uint8_t* row(int64_t index) const { return data + index * stride; }
+  LOWBIT_INLINE uint8_t* at(int64_t r, int64_t c) const { return row(r) + c * size_of(dtype); }
+  LOWBIT_INLINE float get(int64_t r, int64_t c) const { return load_float(dtype, row(r), c); }
+  LOWBIT_INLINE void set(int64_t r, int64_t c, float value) const {
+    store_float(dtype, row(r), c, value);
+  }
+};
+
+}  // namespace lowbit

@@ -1,0 +1,102 @@
+// FBGEMM's MX4. A row is whole groups, the last one padded with +0:
+//
+//   group   | group / 2 bytes of codes, even column in the low nibble | exponent byte E |
+//   code    sign << 3 | m, where m picks from 0, 0.5, 1, 1.5, 2, 3, 4, 6
+//   value   +-magnitude * 2^(E - 127); code 8 is +0
+#pragma once
+
+#include "kernels/codec/bit_stream.h"
+#include "kernels/codec/group.h"
+
+namespace lowbit {
+
+// Twice each code's value, which makes them whole numbers.
+constexpr int8_t kMx4Doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
+struct Mx4Codec {
+  uint8_t* data;
+  int64_t row;
+  int64_t cols;
+  int64_t group_cols;
+  int64_t row_bytes;
+
+  LOWBIT_INLINE Mx4Codec(const Matrix& matrix, int64_t row)
+      : data(matrix.data.row(row)),
+        row(row),
+        cols(matrix.cols),
+        group_cols(matrix.group_cols),
+        row_bytes(matrix.data.row_bytes) {}
+
+  LOWBIT_INLINE int64_t code_bytes() const { return group_cols >> 1; }
+  LOWBIT_INLINE uint8_t* group_codes(int64_t group) const {
+    return data + group * (code_bytes() + 1);
+  }
+
+  LOWBIT_INLINE uint8_t code(int64_t col) const {
+    return read_stream(group_codes(col / group_cols), 4, col % group_cols);
+  }
+  LOWBIT_INLINE void set_code(int64_t col, uint8_t code) const {
+    write_stream(group_codes(col / group_cols), 4, col % group_cols, code);
+  }
+
+  LOWBIT_INLINE void clear_padding() const {
+    if (cols % group_cols != 0) std::memset(data + row_bytes - 1 - code_bytes(), 0, code_bytes());
+  }
+
+  // The scale is halved, to go with kMx4Doubled. E = 255 is infinite, as in upstream's kernel.
+  LOWBIT_INLINE Params params(int64_t group) const {
+    const uint32_t exponent = group_codes(group)[code_bytes()];
+    if (exponent < 2) return {float_of(0x00200000U << exponent), 0};
+    return {exponent == 255 ? kInfinity : float_of((exponent - 1) << kFloatFractionBits), 0};
+  }
+
+  LOWBIT_INLINE static float decode(uint8_t code, const Params& params) {
+    return float(kMx4Doubled[code]) * params.scale;
+  }
+
+  LOWBIT_INLINE Encoder fit(int64_t group, const GroupStats& stats,
+                            const QuantizeOptions& options) const {
+    if (!stats.finite()) return kUnrepresentable;
+    const uint32_t rounded_peak = bits_of(stats.peak()) + round_up_margin(group, options);
+    // The largest magnitude is 1.5 * 2^2, so the scale is two binades below the peak.
+    const int exponent = clamp(int(rounded_peak >> kFloatFractionBits) - 2, 0, 252);
+    group_codes(group)[code_bytes()] = uint8_t(exponent);
+    return {true, float_of(uint32_t(254 - exponent) << kFloatFractionBits), 0, 0};
+  }
+
+  // To nearest, ties away from zero, whatever the rounding mode. The sign survives a zero.
+  LOWBIT_INLINE static uint8_t encode(float x, const Encoder& encoder) {
+    const float doubled = 2 * abs(x * encoder.multiplier);
+    int magnitude = 0;
+    while (magnitude < 7 &&
+           doubled >= float(kMx4Doubled[magnitude] + kMx4Doubled[magnitude + 1]) / 2) {
+      ++magnitude;
+    }
+    return uint8_t((bits_of(x) >> 31 << 3) | magnitude);
+  }
+
+ private:
+  // Added to the peak's bits, this carries into the exponent exactly when the mode rounds up.
+  LOWBIT_INLINE uint32_t round_up_margin(int64_t group, const QuantizeOptions& options) const {
+    constexpr uint32_t kOne = 1U << kFloatFractionBits;
+    constexpr uint32_t kFirstFractionPastSqrt2 = 0x3504F4;
+    switch (options.rounding) {
+      case Rounding::kEven: return kOne / 4 - 1;
+      case Rounding::kNearest: return kOne - kFirstFractionPastSqrt2;
+      case Rounding::kCeil: return kOne - 1;
+      case Rounding::kStochastic:
+        return uint32_t(scramble(scramble(scramble(options.seed) + row) + group)) % (kOne / 2);
+      default: return 0;
+    }
+  }
+
+  // SplitMix64's output function. With no state, a draw is the same on any thread.
+  LOWBIT_INLINE static uint64_t scramble(uint64_t value) {
+    value += 0x9E3779B97F4A7C15U;
+    value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9U;
+    value = (value ^ (value >> 27)) * 0x94D049BB133111EBU;
+    return value ^ (value >> 31);
+  }
+};
+
+}  // namespace lowbit

@@ -1,0 +1,122 @@
+// AVX2's share of the vector vocabulary. Arithmetic, bitwise operators and comparisons come from
+// the compiler's vector types; this adds what those cannot say, or say slowly.
+#pragma once
+
+#include <immintrin.h>
+
+#include "kernels/kernel.h"
+
+#define LOWBIT_ISA avx2
+#define LOWBIT_ISA_NAME "avx2"
+
+namespace lowbit::avx2 {
+
+constexpr Features kIsaFeatures = kAvx2;
+constexpr int64_t kVectorBytes = 32;
+constexpr int64_t kLanes = kVectorBytes / 4;
+
+using F32 = float __attribute__((vector_size(kVectorBytes)));
+using I32 = int32_t __attribute__((vector_size(kVectorBytes)));
+using U32 = uint32_t __attribute__((vector_size(kVectorBytes)));
+using I16 = int16_t __attribute__((vector_size(kVectorBytes)));
+using U16 = uint16_t __attribute__((vector_size(kVectorBytes)));
+using U64 = uint64_t __attribute__((vector_size(kVectorBytes)));
+using U8 = uint8_t __attribute__((vector_size(kVectorBytes)));
+using FourFloats = float __attribute__((vector_size(16)));
+
+LOWBIT_INLINE F32 splat(float value) { return _mm256_set1_ps(value); }
+LOWBIT_INLINE I32 splat(int32_t value) { return I32(_mm256_set1_epi32(value)); }
+
+// Hides where a value came from. In a loop that fills every register, this stops the compiler from
+// loading it again at each use, or regrouping the sums that lead to it, and spilling as a result.
+template <class Vector>
+LOWBIT_INLINE Vector in_register(Vector value) {
+  asm("" : "+x"(value));
+  return value;
+}
+
+LOWBIT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+
+// Like their scalar twins, these give `b` on a tie or a NaN.
+LOWBIT_INLINE F32 lesser(F32 a, F32 b) { return _mm256_min_ps(a, b); }
+LOWBIT_INLINE F32 greater(F32 a, F32 b) { return _mm256_max_ps(a, b); }
+LOWBIT_INLINE I32 lesser(I32 a, I32 b) { return I32(_mm256_min_epi32(__m256i(a), __m256i(b))); }
+
+LOWBIT_INLINE I32 either_is_nan(F32 a, F32 b) { return I32(_mm256_cmp_ps(a, b, _CMP_UNORD_Q)); }
+LOWBIT_INLINE bool any(I32 mask) { return _mm256_movemask_ps(__m256(mask)) != 0; }
+
+LOWBIT_INLINE F32 to_float(I32 value) { return _mm256_cvtepi32_ps(__m256i(value)); }
+LOWBIT_INLINE I32 round_to_int(F32 value) { return I32(_mm256_cvtps_epi32(value)); }
+LOWBIT_INLINE I32 truncate_to_int(F32 value) { return I32(_mm256_cvttps_epi32(value)); }
+
+// Widening loads read one element for each lane of the result, and no more.
+LOWBIT_INLINE I32 widen_u8(const void* from) {
+  return I32(_mm256_cvtepu8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
+}
+LOWBIT_INLINE I32 widen_i8(const void* from) {
+  return I32(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(from))));
+}
+LOWBIT_INLINE U32 widen_u16(const void* from) {
+  return U32(_mm256_cvtepu16_epi32(load<__m128i>(from)));
+}
+LOWBIT_INLINE F32 widen_f16(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+LOWBIT_INLINE U16 widen_u8_to_16(const void* from) {
+  return U16(_mm256_cvtepu8_epi16(load<__m128i>(from)));
+}
+LOWBIT_INLINE I16 widen_i8_to_16(const void* from) {
+  return I16(_mm256_cvtepi8_epi16(load<__m128i>(from)));
+}
+
+LOWBIT_INLINE __m128i low_half(__m256i value) { return _mm256_castsi256_si128(value); }
+LOWBIT_INLINE __m128i high_half(__m256i value) { return _mm256_extracti128_si256(value, 1); }
+
+// Narrowing stores write one element for each lane. Integers saturate.
+LOWBIT_INLINE void narrow_to_f16(void* to, F32 value) {
+  store(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+LOWBIT_INLINE void narrow_to_u16(void* to, U32 value) {
+  store(to, _mm_packus_epi32(low_half(__m256i(value)), high_half(__m256i(value))));
+}
+LOWBIT_INLINE void narrow_to_u8(void* to, U16 value) {
+  store(to, _mm_packus_epi16(low_half(__m256i(value)), high_half(__m256i(value))));
+}
+LOWBIT_INLINE void narrow_to_u8(void* to, I32 value) {
+  const __m128i words = _mm_packs_epi32(low_half(__m256i(value)), high_half(__m256i(value)));
+  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(words, words));
+}
+LOWBIT_INLINE void narrow_to_u8(void* to, I32 a, I32 b, I32 c, I32 d) {
+  const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(__m256i(a), __m256i(b)),
+                                            _mm256_packs_epi32(__m256i(c), __m256i(d)));
+  store(to, _mm_unpacklo_epi32(low_half(bytes), high_half(bytes)));
+  store(static_cast<uint8_t*>(to) + 16, _mm_unpackhi_epi32(low_half(bytes), high_half(bytes)));
+}
+
+LOWBIT_INLINE F32 round_to_f16(F32 value) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+// table[index] for each byte; the table has 16 entries.
+LOWBIT_INLINE U8 look_up(const void* table, U8 index) {
+  return U8(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(index)));
+}
+
+// For lanes that hold no NaN.
+LOWBIT_INLINE float greatest_lane(F32 value) {
+  __m128 half = _mm_max_ps(_mm256_castps256_ps128(value), _mm256_extractf128_ps(value, 1));
+  half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+  return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+}
+
+LOWBIT_INLINE int32_t sum_of_lanes(I32 value) {
+  __m128i half = _mm_add_epi32(low_half(__m256i(value)), high_half(__m256i(value)));
+  half = _mm_add_epi32(half, _mm_unpackhi_epi64(half, half));
+  return _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_shuffle_epi32(half, 1)));
+}
+
+// The sum of each argument's lanes, all four taken in the same order.
+LOWBIT_INLINE FourFloats sums_of_lanes(F32 a, F32 b, F32 c, F32 d) {
+  const __m256 sums = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+  return _mm_add_ps(_mm256_castps256_ps128(sums), _mm256_extractf128_ps(sums, 1));
+}
+
+}  // namespace lowbit::avx2

@@ -1,0 +1,37 @@
+// What every operation needs from a format, at SIMD speed. Operations are written once over this.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+namespace lowbit::LOWBIT_ISA {
+
+struct ChunkCodec {
+  // Writes exactly `count` values of a row, at most kChunk, from a `col` that is a multiple of it.
+  void (*decode)(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out);
+
+  // Quantizes the band that starts at row `top`. False if the format cannot hold it.
+  bool (*encode)(const QuantizeProblem& problem, int64_t top);
+};
+
+ChunkCodec int_chunks();
+ChunkCodec torchao_chunks();
+ChunkCodec fbgemm_chunks();
+ChunkCodec deepspeed_chunks(const Format& format);
+ChunkCodec mx4_chunks();
+ChunkCodec fp8_chunks(const Format& format);
+ChunkCodec u4_tiles_chunks();
+
+LOWBIT_INLINE ChunkCodec chunk_codec(const Matrix& matrix) {
+  switch (matrix.layout) {
+    case Layout::kInt: return int_chunks();
+    case Layout::kTorchao: return torchao_chunks();
+    case Layout::kFbgemm: return fbgemm_chunks();
+    case Layout::kDeepspeed: return deepspeed_chunks(matrix.format);
+    case Layout::kMx4: return mx4_chunks();
+    case Layout::kFp8: return fp8_chunks(matrix.format);
+    case Layout::kU4Tiles: return u4_tiles_chunks();
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace lowbit::LOWBIT_ISA

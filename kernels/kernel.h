@@ -1,0 +1,56 @@
+// A kernel's record. Kernels own no memory and no threads: they cut their work into items, and the
+// runtime decides who does which.
+#pragma once
+
+#include "kernels/problems.h"
+
+namespace lowbit {
+
+enum class Device : int32_t { kCpu = 1, kCuda, kRocm };  // numbered as in lowbit.h
+
+// A set of bits. Each stands for all that one instruction set's kernels are compiled with.
+using Features = uint32_t;
+constexpr Features kNoFeatures = 0;
+constexpr Features kAvx2 = 1U << 0;  // with FMA and F16C
+
+// Items write disjoint bytes, and an item's result does not depend on which others are done in the
+// same call. That is why threads and slices cannot change a result.
+struct Phase {
+  int64_t items = 0;
+  double nanoseconds = 0;  // a rough guess for one thread: it ranks kernels, and counts threads
+};
+
+struct Schedule {
+  Phase run;
+  Phase prepare = {};  // fills the workspace, and ends before `run` starts
+  int64_t workspace_bytes = 0;
+};
+
+constexpr int64_t kWorkspaceAlignment = 64;
+
+// What `run` returns if all went well. Otherwise it stops, and returns the position of the first
+// bad input among its items.
+constexpr int64_t kNoFault = -1;
+
+template <class Problem>
+struct Kernel {
+  const char* name;
+  Device device = Device::kCpu;
+  Features needs = kNoFeatures;
+  // A sentence, or null if the kernel applies. With no function, it always does.
+  const char* (*why_not)(const Problem&) = nullptr;
+  Schedule (*schedule)(const Problem&);
+  void (*prepare)(const Problem&, uint8_t* workspace, int64_t begin, int64_t end) = nullptr;
+  int64_t (*run)(const Problem&, const uint8_t* workspace, int64_t begin, int64_t end);
+};
+
+LOWBIT_INLINE double element_count(const Dense& dense) {
+  return double(dense.rows) * double(dense.cols);
+}
+
+// One item for each row of a matrix, or none if it is empty.
+LOWBIT_INLINE Phase rows_phase(const Dense& dense, double nanoseconds_per_element) {
+  return {dense.cols == 0 ? 0 : dense.rows, element_count(dense) * nanoseconds_per_element};
+}
+
+}  // namespace lowbit

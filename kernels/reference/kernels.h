@@ -1,0 +1,13 @@
+// The plain scalar definition of every operation: the tests' oracle, and the last resort.
+#pragma once
+
+#include "kernels/kernel.h"
+
+namespace lowbit::reference {
+
+extern const Kernel<QuantizeProblem> kQuantize;
+extern const Kernel<DequantizeProblem> kDequantize;
+extern const Kernel<EmbeddingProblem> kEmbedding;
+extern const Kernel<MatmulProblem> kMatmul;
+
+}  // namespace lowbit::reference

@@ -1,0 +1,61 @@
+#include "kernels/reference/kernels.h"
+#include "kernels/reference/values.h"
+
+namespace lowbit::reference {
+namespace {
+
+float mean_magnitude(const Dense& x, const Block& block, float peak) {
+  int64_t units = 0;
+  for (int64_t col = block.left; col < block.right; ++col) {
+    units += int64_t(round_even(abs(x.get(block.top, col)) / peak * kMagnitudeUnits));
+  }
+  return mean_of_units(units, block.right - block.left, peak);
+}
+
+template <class Codec>
+bool quantize_band(const QuantizeProblem& p, int64_t top) {
+  const Matrix& out = p.out;
+  const int64_t bottom = top + out.group_rows;
+  for (int64_t row = top; row < bottom; ++row) {
+    std::memset(out.data.row(row), 0, out.data.row_bytes);
+  }
+
+  for (int64_t group = 0; group < out.groups; ++group) {
+    const int64_t left = group * out.group_cols;
+    const Block block = {top, bottom, left, min(left + out.group_cols, out.cols)};
+    GroupStats stats = stats_of(p.x, block);
+    if (needs_mean_magnitude(out.format, stats)) {
+      stats.mean_magnitude = mean_magnitude(p.x, block, stats.peak());
+    }
+    const Encoder encoder = Codec(out, top).fit(group, stats, p.options);
+    if (!encoder.valid) return false;
+    for (int64_t row = top; row < bottom; ++row) {
+      const Codec codec(out, row);
+      for (int64_t col = block.left; col < block.right; ++col) {
+        codec.set_code(col, codec.encode(p.x.get(row, col), encoder));
+      }
+    }
+  }
+  return true;
+}
+
+Schedule schedule(const QuantizeProblem& p) {
+  const int64_t bands = p.out.groups == 0 ? 0 : p.out.rows / p.out.group_rows;
+  return {{bands, 10 * element_count(p.x)}};
+}
+
+int64_t run(const QuantizeProblem& p, const uint8_t* /*workspace*/, int64_t begin, int64_t end) {
+  return with_public_codec(p.out.layout, [&]<class Codec>(CodecTag<Codec>) {
+    for (int64_t band = begin; band < end; ++band) {
+      if (!quantize_band<Codec>(p, band * p.out.group_rows)) return band * p.out.group_rows;
+    }
+    return kNoFault;
+  });
+}
+
+}  // namespace
+
+constinit const Kernel<QuantizeProblem> kQuantize = {
+    .name = "quantize.reference", .schedule = schedule, .run = run};
+
+}  // namespace lowbit::reference

@@ -1,0 +1,118 @@
+#include "src/api/call.h"
+
+#include <iterator>
+
+#include "src/format/descriptor.h"
+
+namespace lowbit {
+namespace {
+
+void check_exec(const lowbit_exec& exec) {
+  require_zero(exec.reserved, "exec");
+  if (exec.stream != nullptr) {
+    fail(LOWBIT_INVALID_ARGUMENT, "exec.stream is set, but a CPU has no streams");
+  }
+  if (exec.threads < 0) fail(LOWBIT_INVALID_ARGUMENT, "exec.threads is %d", exec.threads);
+  if (exec.slice_index == 0 && exec.slice_count == 0) return;
+  if (exec.slice_index < 0 || exec.slice_index >= exec.slice_count) {
+    fail(LOWBIT_INVALID_ARGUMENT, "exec.slice_index is %d, but exec.slice_count is %d",
+         exec.slice_index, exec.slice_count);
+  }
+  if (exec.parallel_for != nullptr || exec.threads > 1) {
+    fail(LOWBIT_INVALID_ARGUMENT, "a slice runs on one thread, but exec asks for more");
+  }
+}
+
+// A caller's workspace may start anywhere, so it is asked for with room to align.
+int64_t with_alignment(int64_t bytes) { return bytes > 0 ? bytes + kWorkspaceAlignment - 1 : 0; }
+
+Dense dense_over(const Plane& buffer, const lowbit_dense& dense) {
+  return {buffer.data, DType(dense.dtype), dense.rows, dense.cols, buffer.stride};
+}
+
+}  // namespace
+
+Call::Call(lowbit_context* context, const lowbit_exec* exec, lowbit_plan* plan)
+    : context_(*require(context, "context")), plan_(plan) {
+  if (exec == nullptr) return;
+  exec_ = read_struct(exec, "exec");
+  check_exec(exec_);
+  const auto bytes = int64_t(min<uint64_t>(exec_.workspace_bytes, kLargestSize));
+  output("exec.workspace", exec_.workspace, exec_.workspace_bytes, bytes);
+}
+
+Plane Call::check_dense(const char* name, const lowbit_dense& dense, Holds holds) const {
+  require_zero(dense.reserved, name);
+  const auto dtype = DType(dense.dtype);
+  const bool floats = holds == Holds::kFloats;
+  const Choices allowed =
+      floats ? Choices{DType::kF32, DType::kF16, DType::kBF16} : Choices{DType::kI32, DType::kI64};
+  if (!allowed.has(dtype)) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%s.dtype is %d (%s), but must be %s", name, dense.dtype,
+         dtype_name(dtype), floats ? "f32, f16 or bf16" : "int32 or int64");
+  }
+  check_shape(name, dense.rows, dense.cols);
+  return check_buffer({name}, dense.data, dense.bytes, dense.row_stride, dense.rows,
+                      dense.cols * size_of(dtype), is_query());
+}
+
+Dense Call::output(const char* name, const lowbit_dense& dense) {
+  const Plane buffer = check_dense(name, dense, Holds::kFloats);
+  outputs_.add({name}, buffer);
+  return dense_over(buffer, dense);
+}
+
+const Matrix& Call::output(const char* name, const lowbit_tensor* tensor) {
+  if (require(tensor, name)->read_only) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%s is read-only or prepacked", name);
+  }
+  for (size_t i = 0; i < std::size(kPlanes); ++i) {
+    outputs_.add({name, kPlaneSuffixes[i]}, tensor->matrix.*kPlanes[i]);
+  }
+  return tensor->matrix;
+}
+
+uint8_t* Call::output(const char* name, void* data, uint64_t bytes, int64_t needed) {
+  const Plane buffer = check_buffer({name}, data, bytes, 0, 1, needed, is_query());
+  outputs_.add({name}, buffer);
+  return buffer.data;
+}
+
+Dense Call::input(const char* name, const lowbit_dense& dense, Holds holds) const {
+  const Plane buffer = check_dense(name, dense, holds);
+  outputs_.check_apart({name}, buffer);
+  return dense_over(buffer, dense);
+}
+
+const Matrix& Call::input(const char* name, const lowbit_tensor* tensor) const {
+  const Matrix& matrix = require(tensor, name)->matrix;
+  for (size_t i = 0; i < std::size(kPlanes); ++i) {
+    outputs_.check_apart({name, kPlaneSuffixes[i]}, matrix.*kPlanes[i]);
+  }
+  return matrix;
+}
+
+void Call::answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const {
+  const lowbit_plan plan = {.struct_size = sizeof plan,
+                            .kernel = kernel,
+                            .workspace_bytes = uint64_t(with_alignment(workspace_bytes)),
+                            .output_bytes = uint64_t(output_bytes)};
+  write_struct(plan, plan_, "plan");
+}
+
+uint8_t* Call::workspace(int64_t bytes) {
+  size_t room = with_alignment(bytes);
+  void* start = exec_.workspace;
+  if (start == nullptr) {
+    own_workspace_.reset(new (std::nothrow) uint8_t[room]);
+    start = own_workspace_.get();
+    if (start == nullptr)
+      fail(LOWBIT_OUT_OF_MEMORY, "no memory for a workspace of %zu bytes", room);
+  } else if (exec_.workspace_bytes < room) {
+    fail(LOWBIT_BUFFER_TOO_SMALL, "exec.workspace has %llu bytes, but needs %zu",
+         ull(exec_.workspace_bytes), room);
+  }
+  return static_cast<uint8_t*>(std::align(kWorkspaceAlignment, bytes, start, room));
+}
+
+}  // namespace lowbit

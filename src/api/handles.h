@@ -1,0 +1,26 @@
+// What the ABI's opaque handles hold.
+#pragma once
+
+#include "lowbit/lowbit.h"
+#include "src/format/name.h"
+#include "src/registry/registry.h"
+#include "src/runtime/thread_pool.h"
+
+struct lowbit_context {
+  lowbit::Registry registry;
+  lowbit::ThreadPool pool;
+};
+
+struct lowbit_format {
+  explicit lowbit_format(const lowbit::Format& format)
+      : format(format), name(lowbit::name_of(format)) {}
+
+  lowbit::Format format;
+  lowbit::FormatName name;
+};
+
+struct lowbit_tensor {
+  lowbit_format format;
+  lowbit::Matrix matrix;
+  bool read_only;
+};

@@ -1,0 +1,114 @@
+// The entry points for matmul and prepack.
+#include "src/api/call.h"
+#include "src/api/quantize_options.h"
+#include "src/format/geometry.h"
+#include "src/format/schemes.h"
+
+namespace lowbit {
+namespace {
+
+static_assert(int(Activations::kFp8) == LOWBIT_ACTIVATIONS_FP8);
+
+Activations resolve_activations(const lowbit_matmul_args& args, const Format& weights) {
+  if (args.x_quantized != nullptr) {
+    if (!is_absent(args.x)) fail(LOWBIT_INVALID_ARGUMENT, "both x and x_quantized are given");
+    if (args.activations != 0) {
+      fail(LOWBIT_INVALID_ARGUMENT, "activations is set, but x is quantized already");
+    }
+    return Activations::kAlreadyQuantized;
+  }
+  if (args.activations < 0 || args.activations > LOWBIT_ACTIVATIONS_FP8) {
+    fail(LOWBIT_INVALID_ARGUMENT, "activations is %d, which is no LOWBIT_ACTIVATIONS constant",
+         args.activations);
+  }
+  if (args.activations == LOWBIT_ACTIVATIONS_FP8 &&
+      scheme_row(weights.scheme).layout != Layout::kFp8) {
+    fail(LOWBIT_INVALID_ARGUMENT, "fp8 activations take the weights' FP8 type, but those are %s",
+         name_of(weights).text);
+  }
+  return args.activations == 0 ? Activations::kFloat : Activations(args.activations);
+}
+
+void matmul(Call& call, const lowbit_matmul_args& args) {
+  MatmulProblem p = {};
+  p.out = call.output("out", args.out);
+  p.weights = call.input("weights", args.weights);
+  p.activations = resolve_activations(args, p.weights.format);
+  if (p.activations == Activations::kFp8) {
+    p.fp8_options = resolve_options(p.weights.format, 0, 0, 0, args.scale_ub);
+  } else if (args.scale_ub != 0) {
+    fail(LOWBIT_INVALID_ARGUMENT, "scale_ub is set, but applies only to fp8 activations");
+  }
+
+  const bool quantized = p.activations == Activations::kAlreadyQuantized;
+  if (quantized) {
+    p.x_quantized = call.input("x_quantized", args.x_quantized);
+  } else {
+    p.x = call.input("x", args.x);
+  }
+  const int64_t m = quantized ? p.x_quantized.rows : p.x.rows;
+  const int64_t k = quantized ? p.x_quantized.cols : p.x.cols;
+  if (k != p.weights.cols) {
+    fail(LOWBIT_INVALID_ARGUMENT, "x has %lld columns, but weights has %lld", ll(k),
+         ll(p.weights.cols));
+  }
+  require_shape("out", p.out, m, p.weights.rows);
+  if (!is_absent(args.bias)) {
+    p.bias = call.input("bias", args.bias);
+    require_shape("bias", p.bias, 1, p.weights.rows);
+  }
+  call.run(p);
+}
+
+// Gives the tensor as it lies in the caller's buffer; a query gives only its layout.
+Matrix prepack(Call& call, const lowbit_prepack_args& args) {
+  if (call.exec().slice_count != 0) fail(LOWBIT_UNSUPPORTED, "it cannot be run in slices");
+  const Matrix& source = require(args.tensor, "tensor")->matrix;
+  Matrix target = lay_out_prepacked(source, call.registry().fastest_layout(source));
+
+  // Tiles are read by the cache line, so the buffer has room to start on one.
+  int64_t bytes = 0;
+  for (const auto plane : kPlanes) bytes += extent(target.*plane);
+  const int64_t slack = target.layout == Layout::kU4Tiles ? kWorkspaceAlignment - 1 : 0;
+  uint8_t* next = call.output("buffer", args.buffer, args.buffer_bytes, bytes + slack);
+  call.input("tensor", args.tensor);
+  if (!call.is_query()) {
+    next += -reinterpret_cast<uintptr_t>(next) & slack;
+    for (const auto plane : kPlanes) {
+      (target.*plane).data = next;
+      next += extent(target.*plane);
+    }
+  }
+  call.run(PrepackProblem{source, target}, bytes + slack);
+  return target;
+}
+
+}  // namespace
+}  // namespace lowbit
+
+using namespace lowbit;
+
+lowbit_status lowbit_matmul(lowbit_context* context, const lowbit_matmul_args* args,
+                            lowbit_error* error) {
+  return perform("matmul", context, args, error, matmul);
+}
+
+lowbit_status lowbit_matmul_query(lowbit_context* context, const lowbit_matmul_args* args,
+                                  lowbit_plan* plan, lowbit_error* error) {
+  return query("matmul", context, args, plan, error, matmul);
+}
+
+lowbit_status lowbit_prepack(lowbit_context* context, const lowbit_prepack_args* args,
+                             lowbit_tensor** packed, lowbit_error* error) {
+  if (packed != nullptr) *packed = nullptr;
+  return perform("prepack", context, args, error, [&](Call& call, const lowbit_prepack_args& ours) {
+    require(packed, "packed");
+    const Matrix matrix = prepack(call, ours);
+    *packed = new lowbit_tensor{ours.tensor->format, matrix, /*read_only=*/true};
+  });
+}
+
+lowbit_status lowbit_prepack_query(lowbit_context* context, const lowbit_prepack_args* args,
+                                   lowbit_plan* plan, lowbit_error* error) {
+  return query("prepack", context, args, plan, error, prepack);
+}

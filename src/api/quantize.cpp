@@ -1,0 +1,67 @@
+// The entry points for quantize and dequantize.
+#include "src/api/call.h"
+#include "src/api/quantize_options.h"
+
+namespace lowbit {
+namespace {
+
+// A kernel only says which band it could not hold. Finding out why is left to this slow path.
+[[noreturn]] void fail_unrepresentable(const QuantizeProblem& p, int64_t top) {
+  const FormatName format = name_of(p.out.format);
+  GroupStats stats;
+  for (int64_t row = top; row < top + p.out.group_rows; ++row) {
+    for (int64_t col = 0; col < p.x.cols; ++col) {
+      const float value = p.x.get(row, col);
+      stats.add(value);
+      if (is_finite(value)) continue;
+      fail_at(LOWBIT_UNREPRESENTABLE, row, "x[%lld, %lld] is %s, which %s cannot hold (row %lld)",
+              ll(row), ll(col), is_nan(value) ? "NaN" : "Inf", format.text, ll(row));
+    }
+  }
+  fail_at(LOWBIT_UNREPRESENTABLE, top,
+          "values from %g to %g overflow the scale or bias of %s (row %lld%s)", double(stats.low),
+          double(stats.high), format.text, ll(top), p.out.group_rows > 1 ? " and its group" : "");
+}
+
+void quantize(Call& call, const lowbit_quantize_args& args) {
+  require_zero(args.reserved, "args");
+  const Matrix& out = call.output("out", args.out);
+  const QuantizeProblem problem = {
+      call.input("x", args.x), out,
+      resolve_options(out.format, args.rounding, args.recipe, args.seed, args.scale_ub)};
+  require_shape("x", problem.x, out.rows, out.cols);
+  const int64_t bad_band = call.run(problem);
+  if (bad_band != kNoFault) fail_unrepresentable(problem, bad_band);
+}
+
+void dequantize(Call& call, const lowbit_dequantize_args& args) {
+  const Dense out = call.output("out", args.out);
+  const Matrix& tensor = call.input("tensor", args.tensor);
+  require_shape("out", out, tensor.rows, tensor.cols);
+  call.run(DequantizeProblem{tensor, out});
+}
+
+}  // namespace
+}  // namespace lowbit
+
+using namespace lowbit;
+
+lowbit_status lowbit_quantize(lowbit_context* context, const lowbit_quantize_args* args,
+                              lowbit_error* error) {
+  return perform("quantize", context, args, error, quantize);
+}
+
+lowbit_status lowbit_quantize_query(lowbit_context* context, const lowbit_quantize_args* args,
+                                    lowbit_plan* plan, lowbit_error* error) {
+  return query("quantize", context, args, plan, error, quantize);
+}
+
+lowbit_status lowbit_dequantize(lowbit_context* context, const lowbit_dequantize_args* args,
+                                lowbit_error* error) {
+  return perform("dequantize", context, args, error, dequantize);
+}
+
+lowbit_status lowbit_dequantize_query(lowbit_context* context, const lowbit_dequantize_args* args,
+                                      lowbit_plan* plan, lowbit_error* error) {
+  return query("dequantize", context, args, plan, error, dequantize);
+}

@@ -1,0 +1,121 @@
+#include "src/format/descriptor.h"
+
+#include <iterator>
+
+#include "src/failure.h"
+
+namespace lowbit {
+namespace {
+
+static_assert(int(Scheme::kFp8E5m2) == LOWBIT_SCHEME_FP8_E5M2 && int(DType::kI8) == LOWBIT_I8 &&
+              kGroupIsRow == LOWBIT_GROUP_ROW);
+
+constexpr int64_t kLargestAlignment = 4096;
+
+struct Field {
+  const char* key;
+  int32_t lowbit_format_desc::*member;  // null for the one 64-bit field
+};
+
+// In the order of Key.
+constexpr Field kFields[] = {
+    {"bits", &lowbit_format_desc::bits},        {"group", nullptr},
+    {"axis", &lowbit_format_desc::group_along}, {"params", &lowbit_format_desc::params},
+    {"align", &lowbit_format_desc::row_align},  {"code_align", &lowbit_format_desc::code_align},
+    {"zeros", &lowbit_format_desc::zeros},      {"scale", &lowbit_format_desc::scale_dtype},
+};
+
+// Null if the value is allowed for a key that the scheme has.
+const char* why_not_value(const SchemeRow& row, Key key, int64_t value) {
+  const auto unless = [](bool allowed, const char* reason) { return allowed ? nullptr : reason; };
+  switch (key) {
+    case Key::kBits: return unless(row.bit_widths.has(value), "it has no such bit width");
+    case Key::kGroup:
+      if (value == kGroupIsRow) return unless(row.group_may_be_row, "the group must be a number");
+      if (row.layout == Layout::kFp8) return "only group=row is supported";
+      if (value < 1 || value > kLargestGroup) return "the group size must be from 1 to 2^30";
+      return unless(row.layout != Layout::kMx4 || value % 2 == 0, "the group size must be even");
+    case Key::kAlign: return unless(value >= 1 && value <= kLargestAlignment, "use 1 to 4096");
+    case Key::kCodeAlign: return unless(value == 1 || value == 4, "use 1 or 4");
+    case Key::kScale: return unless(row.scale_dtypes.has(value), "it has no such scale type");
+    default: return unless(value == 1 || value == 2, "lowbit.h has no such constant");
+  }
+}
+
+// FBGEMM's 8-bit rows with the parameters at the back are the only ones it gives f32 parameters.
+int32_t default_scale_dtype(const SchemeRow& row, const lowbit_format_desc& desc) {
+  const bool wide =
+      row.layout == Layout::kFbgemm && desc.bits == 8 && desc.params != LOWBIT_PARAMS_FRONT;
+  return wide ? LOWBIT_F32 : int32_t(row.defaults.scale_dtype);
+}
+
+}  // namespace
+
+const char* key_name(Key key) { return kFields[int(key)].key; }
+
+int64_t get_field(const lowbit_format_desc& desc, Key key) {
+  return key == Key::kGroup ? desc.group_size : desc.*kFields[int(key)].member;
+}
+
+void set_field(lowbit_format_desc& desc, Key key, int64_t value) {
+  if (key == Key::kGroup) {
+    desc.group_size = value;
+  } else {
+    desc.*kFields[int(key)].member = int32_t(value);
+  }
+}
+
+const char* dtype_name(DType dtype) {
+  constexpr const char* kNames[] = {"unset", "f32",   "f16",   "bf16",
+                                    "int32", "int64", "uint8", "int8"};
+  return unsigned(dtype) < std::size(kNames) ? kNames[int(dtype)] : "unknown";
+}
+
+Format resolve(const lowbit_format_desc& desc) {
+  if (desc.scheme < 1 || desc.scheme > std::ssize(all_schemes())) {
+    fail(LOWBIT_INVALID_ARGUMENT, "scheme is %d, which is no LOWBIT_SCHEME constant", desc.scheme);
+  }
+  const SchemeRow& row = scheme_row(Scheme(desc.scheme));
+  lowbit_format_desc full = describe(row.defaults);
+  full.scale_dtype = default_scale_dtype(row, desc);
+  for (const Key key : kAllKeys) {
+    const int64_t value = get_field(desc, key) != 0 ? get_field(desc, key) : get_field(full, key);
+    const char* fixed = value == get_field(full, key) ? nullptr : "it has no such key";
+    if (const char* reason = row.keys.has(key) ? why_not_value(row, key, value) : fixed) {
+      if (key == Key::kScale) {
+        fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have scale=%s: %s", row.name,
+             dtype_name(DType(value)), reason);
+      }
+      if (key == Key::kGroup && value == kGroupIsRow) {
+        fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have group=row: %s", row.name, reason);
+      }
+      fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have %s=%lld: %s", row.name, key_name(key),
+           ll(value), reason);
+    }
+    set_field(full, key, value);
+  }
+  return {.scheme = Scheme(full.scheme),
+          .bits = full.bits,
+          .group = full.group_size,
+          .scale_dtype = DType(full.scale_dtype),
+          .has_zeros = full.zeros == LOWBIT_YES,
+          .groups_along_columns = full.group_along == LOWBIT_ALONG_COLUMN,
+          .params_in_front = full.params == LOWBIT_PARAMS_FRONT,
+          .row_align = full.row_align,
+          .code_align = full.code_align};
+}
+
+lowbit_format_desc describe(const Format& format) {
+  return {.struct_size = sizeof(lowbit_format_desc),
+          .scheme = int32_t(format.scheme),
+          .bits = format.bits,
+          .group_size = format.group,
+          .group_along = format.groups_along_columns ? LOWBIT_ALONG_COLUMN : LOWBIT_ALONG_ROW,
+          .scale_dtype = int32_t(format.scale_dtype),
+          .zeros = format.has_zeros ? LOWBIT_YES : LOWBIT_NO,
+          .params = format.params_in_front ? LOWBIT_PARAMS_FRONT : LOWBIT_PARAMS_BACK,
+          .row_align = format.row_align,
+          .code_align = format.code_align};
+}
+
+}  // namespace lowbit

@@ -1,0 +1,28 @@
+// Between the ABI's descriptor, where zero means "default", and a resolved Format.
+#pragma once
+
+#include "lowbit/lowbit.h"
+#include "src/format/schemes.h"
+
+namespace lowbit {
+
+// Fails, naming the key, if the descriptor asks for what its scheme does not have.
+Format resolve(const lowbit_format_desc& desc);
+
+lowbit_format_desc describe(const Format& format);
+
+// A descriptor's field, by its key.
+int64_t get_field(const lowbit_format_desc& desc, Key key);
+void set_field(lowbit_format_desc& desc, Key key, int64_t value);
+
+const char* key_name(Key key);
+
+constexpr Key kAllKeys[] = {Key::kBits,  Key::kGroup,     Key::kAxis,  Key::kParams,
+                            Key::kAlign, Key::kCodeAlign, Key::kZeros, Key::kScale};
+
+// Also what a number in a name may be at most, so that it fits any field.
+constexpr int64_t kLargestGroup = int64_t{1} << 30;
+
+const char* dtype_name(DType dtype);
+
+}  // namespace lowbit

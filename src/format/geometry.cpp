@@ -1,0 +1,81 @@
+#include "src/format/geometry.h"
+
+#include "kernels/codec/u4_tiles.h"
+#include "src/format/name.h"
+#include "src/format/schemes.h"
+#include "src/format/sizes.h"
+
+namespace lowbit {
+namespace {
+
+Plane gapless(int64_t rows, int64_t row_bytes) {
+  if (!product_fits(rows, row_bytes)) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%lld rows of %lld bytes overflow the limit of 2^56 bytes",
+         ll(rows), ll(row_bytes));
+  }
+  return {.data = nullptr, .stride = row_bytes, .rows = rows, .row_bytes = row_bytes};
+}
+
+Plane parameter_plane(const Matrix& matrix, int plane) {
+  const DType dtype = plane_dtype(matrix.format, plane);
+  if (dtype == DType::kNone) return {};
+  return gapless(matrix.rows / matrix.group_rows, matrix.groups * size_of(dtype));
+}
+
+}  // namespace
+
+DType plane_dtype(const Format& format, int plane) {
+  const SchemeRow& row = scheme_row(format.scheme);
+  if (kPlanes[plane] == &Matrix::data) return DType::kU8;
+  if (kPlanes[plane] == &Matrix::scales) {
+    return row.has_scales_plane ? format.scale_dtype : DType::kNone;
+  }
+  if (!format.has_zeros) return DType::kNone;
+  return row.zeros_dtype != DType::kNone ? row.zeros_dtype : format.scale_dtype;
+}
+
+Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
+  check_shape("the tensor", rows, cols);
+  const SchemeRow& row = scheme_row(format.scheme);
+  if (const char* reason = row.why_not_shape ? row.why_not_shape(format, rows, cols) : nullptr) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%s cannot hold a [%lld, %lld] tensor: %s", name_of(format).text,
+         ll(rows), ll(cols), reason);
+  }
+  Matrix matrix = {};
+  matrix.format = format;
+  matrix.layout = row.layout;
+  matrix.rows = rows;
+  matrix.cols = cols;
+  matrix.group_rows = format.groups_along_columns ? format.group : 1;
+  if (format.group == kGroupIsRow) {
+    matrix.group_cols = max<int64_t>(cols, 1);
+    matrix.groups = 1;
+  } else {
+    matrix.group_cols = format.groups_along_columns ? 1 : format.group;
+    matrix.groups = ceil_div(cols, matrix.group_cols);
+  }
+  matrix.data =
+      gapless(rows, row.row_bytes ? row.row_bytes(format, cols) : stream_bytes(cols, format.bits));
+  matrix.scales = parameter_plane(matrix, 1);
+  matrix.zeros = parameter_plane(matrix, 2);
+  return matrix;
+}
+
+bool fits_u4_tiles(const Matrix& matrix) {
+  return matrix.format.scheme == Scheme::kInt && matrix.format.bits == 4 && matrix.cols > 0 &&
+         (matrix.groups == 1 || matrix.group_cols % kTileStepCols == 0);
+}
+
+Matrix lay_out_prepacked(const Matrix& source, Layout layout) {
+  Matrix target = lay_out(source.format, source.rows, source.cols);
+  if (layout != Layout::kU4Tiles) return target;
+  target.layout = layout;
+  target.data.row_bytes = round_up(source.cols, kTileStepCols) / 2;
+  for (const auto member : kPlanes) {
+    Plane& plane = target.*member;
+    plane = gapless(ceil_div(plane.rows, kPanelRows), plane.row_bytes * kPanelRows);
+  }
+  return target;
+}
+
+}  // namespace lowbit

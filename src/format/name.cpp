@@ -1,0 +1,169 @@
+#include "src/format/name.h"
+
+#include <charconv>
+#include <cstdio>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "src/failure.h"
+#include "src/format/descriptor.h"
+
+namespace lowbit {
+namespace {
+
+constexpr size_t kLongestName = 255;
+
+// The values that are spelled as words.
+struct Word {
+  Key key;
+  const char* text;
+  int64_t value;
+};
+
+constexpr Word kWords[] = {
+    {Key::kGroup, "row", LOWBIT_GROUP_ROW},
+    {Key::kAxis, "1", LOWBIT_ALONG_ROW},
+    {Key::kAxis, "0", LOWBIT_ALONG_COLUMN},
+    {Key::kParams, "back", LOWBIT_PARAMS_BACK},
+    {Key::kParams, "front", LOWBIT_PARAMS_FRONT},
+    {Key::kZeros, "no", LOWBIT_NO},
+    {Key::kZeros, "yes", LOWBIT_YES},
+    {Key::kScale, "f16", LOWBIT_F16},
+    {Key::kScale, "bf16", LOWBIT_BF16},
+    {Key::kScale, "f32", LOWBIT_F32},
+};
+
+bool takes_numbers(Key key) {
+  return key == Key::kBits || key == Key::kGroup || key == Key::kAlign || key == Key::kCodeAlign;
+}
+
+// intN has its width in its name, and not as a key.
+bool width_is_in_name(const SchemeRow& row) { return row.defaults.scheme == Scheme::kInt; }
+
+bool is_written(const SchemeRow& row, Key key) {
+  return row.keys.has(key) && !(key == Key::kBits && width_is_in_name(row));
+}
+
+void append(std::string& list, std::string_view item) {
+  if (!list.empty()) list += ", ";
+  list += item;
+}
+
+std::string without_case_or_spaces(const char* name) {
+  if (strnlen(name, kLongestName + 1) > kLongestName) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the name is longer than %zu characters", kLongestName);
+  }
+  std::string plain;
+  for (const char c : std::string_view(name)) {
+    if (c == ' ' || (c >= '\t' && c <= '\r')) continue;
+    plain += c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
+  }
+  return plain;
+}
+
+lowbit_format_desc parse_scheme(const std::string& word) {
+  lowbit_format_desc desc = {};
+  std::string known;
+  for (const SchemeRow& row : all_schemes()) {
+    desc.scheme = int32_t(row.defaults.scheme);
+    if (!width_is_in_name(row)) {
+      if (word == row.name) return desc;
+      append(known, row.name);
+      continue;
+    }
+    for (desc.bits = 8; desc.bits > 0; --desc.bits) {
+      if (word == row.name + std::string(1, char('0' + desc.bits))) return desc;
+    }
+    append(known, "int1 to int8");
+  }
+  fail(LOWBIT_INVALID_ARGUMENT, "unknown format \"%s\"; the formats are %s", word.c_str(),
+       known.c_str());
+}
+
+Key parse_key(const SchemeRow& row, const std::string& word) {
+  std::string known;
+  for (const Key key : kAllKeys) {
+    if (!is_written(row, key)) continue;
+    if (word == key_name(key)) return key;
+    append(known, key_name(key));
+  }
+  fail(LOWBIT_INVALID_ARGUMENT, "unknown key \"%s\"; %s takes %s", word.c_str(), row.name,
+       known.c_str());
+}
+
+int64_t parse_value(Key key, const std::string& text) {
+  std::string known;
+  for (const Word& word : kWords) {
+    if (word.key != key) continue;
+    if (text == word.text) return word.value;
+    append(known, word.text);
+  }
+  if (takes_numbers(key)) {
+    int64_t number = 0;
+    const char* end = text.data() + text.size();
+    const bool whole = std::from_chars(text.data(), end, number).ptr == end;
+    if (whole && number >= 1 && number <= kLargestGroup) return number;
+    append(known, "a number from 1 to 2^30");
+  }
+  fail(LOWBIT_INVALID_ARGUMENT, "%s=%s is not valid; expected %s", key_name(key), text.c_str(),
+       known.c_str());
+}
+
+void parse_setting(const std::string& setting, lowbit_format_desc& desc) {
+  const size_t equals = setting.find('=');
+  if (equals == std::string::npos) {
+    fail(LOWBIT_INVALID_ARGUMENT, "expected key=value, but found \"%s\"", setting.c_str());
+  }
+  const Key key = parse_key(scheme_row(Scheme(desc.scheme)), setting.substr(0, equals));
+  if (get_field(desc, key) != 0) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the key \"%s\" is given twice", key_name(key));
+  }
+  set_field(desc, key, parse_value(key, setting.substr(equals + 1)));
+}
+
+const char* word_for(Key key, int64_t value) {
+  for (const Word& word : kWords) {
+    if (word.key == key && word.value == value) return word.text;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Format parse_format(const char* name) {
+  const std::string text = without_case_or_spaces(name);
+  size_t separator = text.find(':');
+  lowbit_format_desc desc = parse_scheme(text.substr(0, separator));
+  while (separator != std::string::npos) {
+    const size_t start = separator + 1;
+    separator = text.find(',', start);
+    parse_setting(text.substr(start, separator - start), desc);
+  }
+  return resolve(desc);
+}
+
+FormatName name_of(const Format& format) {
+  const SchemeRow& row = scheme_row(format.scheme);
+  const lowbit_format_desc desc = describe(format);
+  FormatName name = {};
+  const auto print = [&](const char* pattern, auto... values) {
+    const size_t used = std::strlen(name.text);
+    std::snprintf(name.text + used, sizeof name.text - used, pattern, values...);
+  };
+  print("%s", row.name);
+  if (width_is_in_name(row)) print("%d", format.bits);
+  char separator = ':';
+  for (const Key key : kAllKeys) {
+    if (!is_written(row, key)) continue;
+    if (const char* word = word_for(key, get_field(desc, key))) {
+      print("%c%s=%s", separator, key_name(key), word);
+    } else {
+      print("%c%s=%lld", separator, key_name(key), ll(get_field(desc, key)));
+    }
+    separator = ',';
+  }
+  return name;
+}
+
+}  // namespace lowbit

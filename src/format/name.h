@@ -1,0 +1,17 @@
+// Format names: "name" or "name:key=value,...".
+#pragma once
+
+#include "kernels/codec/matrix.h"
+
+namespace lowbit {
+
+struct FormatName {
+  char text[96];
+};
+
+Format parse_format(const char* name);
+
+// With every key spelled out. Parsing it gives the same format.
+FormatName name_of(const Format& format);
+
+}  // namespace lowbit

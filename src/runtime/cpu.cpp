@@ -1,0 +1,49 @@
+#include "src/runtime/cpu.h"
+
+#include <sched.h>
+#include <strings.h>
+
+#include <thread>
+
+#include "src/failure.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace lowbit {
+
+Features detect_features() {
+#ifdef __x86_64__
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  constexpr unsigned kWanted = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
+  if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || (ecx & kWanted) != kWanted) return kNoFeatures;
+
+  constexpr unsigned kSavesXmmAndYmm = 0b110;
+  asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+  if ((eax & kSavesXmmAndYmm) != kSavesXmmAndYmm) return kNoFeatures;
+
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ebx & bit_AVX2) != 0) return kAvx2;
+#endif
+  return kNoFeatures;
+}
+
+Features features_up_to(const char* isa) {
+  if (strcasecmp(isa, "scalar") == 0) return kNoFeatures;
+  if (strcasecmp(isa, "avx2") == 0) return kAvx2;
+  fail(LOWBIT_INVALID_ARGUMENT, "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar or avx2",
+       isa);
+}
+
+int usable_cpus() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return max(int(std::thread::hardware_concurrency()), 1);
+}
+
+}  // namespace lowbit

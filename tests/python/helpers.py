@@ -1,0 +1,58 @@
+import ml_dtypes
+import numpy as np
+
+DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+
+FORMATS = [
+    *(f"int{bits}:group=32" for bits in range(1, 9)),
+    "int4:group=64,zeros=yes,scale=bf16",
+    "int3:group=row,zeros=yes,scale=f32",
+    *(f"torchao:bits={bits},group=32" for bits in range(1, 9)),
+    "torchao:zeros=no",
+    "mx4",
+    "mx4:group=6",
+    *(f"fbgemm:bits={bits},params={end}" for bits in (2, 4, 8) for end in ("back", "front")),
+    "fp8_e4m3",
+    "fp8_e4m3fnuz",
+    "fp8_e5m2",
+    "deepspeed:bits=4,group=32",
+    "deepspeed:bits=8,group=4,axis=0,scale=bf16",
+]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def raw(array):
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def narrow(values, dtype):
+    with np.errstate(over="ignore", invalid="ignore"):
+        return values.astype(DTYPES[dtype])
+
+
+def assert_same_bits(found, expected):
+    """Any NaN equals any other; everything else must match bit for bit, signs of zero included."""
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    nan = np.isnan(expected.astype(np.float32))
+    np.testing.assert_array_equal(np.isnan(found.astype(np.float32)), nan)
+    bits = f"u{found.itemsize}"
+    np.testing.assert_array_equal(found.view(bits)[~nan], expected.view(bits)[~nan])
+
+
+def assert_same_planes(found, expected):
+    for name in ("data", "scales", "zeros"):
+        a, b = getattr(found, name), getattr(expected, name)
+        assert (a is None) == (b is None)
+        if a is not None:
+            np.testing.assert_array_equal(raw(a), raw(b), err_msg=name)
+
+
+def assert_product(found, x, weights, bias=0.0):
+    """Against float64, within what f32 sums may lose."""
+    x, weights = x.astype(np.float64), weights.astype(np.float64)
+    bound = 2e-6 * (np.abs(x) @ np.abs(weights).T + np.abs(bias))
+    assert found.shape == bound.shape
+    assert (np.abs(found - (x @ weights.T + bias)) <= bound).all()

@@ -1,0 +1,118 @@
+"""Bytes and values made by the upstream implementations.
+
+tests/fixtures is always checked. LOWBIT_VECTORS may name a second folder with the same schema.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import DTYPES, assert_product, assert_same_bits, narrow, raw
+from safetensors import safe_open
+
+import lowbit
+
+FOLDERS = [Path(__file__).parents[1] / "fixtures"]
+if "LOWBIT_VECTORS" in os.environ:
+    FOLDERS.append(Path(os.environ["LOWBIT_VECTORS"]))
+
+LONG_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+FP8_FORMATS = {"e4m3fn": "fp8_e4m3", "e4m3fnuz": "fp8_e4m3fnuz", "e5m2": "fp8_e5m2"}
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def cases(file, wanted=lambda case: True):
+    """Each normative case, as one dict of its metadata and tensors."""
+    found = []
+    for folder in FOLDERS:
+        with safe_open(folder / f"{file}.safetensors", "np") as tensors:
+            names = tensors.keys()
+            for name, text in sorted(tensors.metadata().items()):
+                case = json.loads(text)
+                for key in (key for key in names if key.startswith(f"{name}/")):
+                    case[key.split("/")[1]] = tensors.get_tensor(key)
+                if case.get("normative", True) and wanted(case):
+                    found.append(pytest.param(case, id=f"{folder.name}-{name}"))
+    assert found
+    return pytest.mark.parametrize("case", found)
+
+
+def check_values(q, case):
+    dtype = LONG_NAMES[case.get("dtype", "f32")]
+    expected = case[f"dequant_{case.get('dtype', 'f32')}"].view(DTYPES[dtype]).astype(np.float32)
+    backwards = np.arange(q.shape[0])[::-1]
+    for short, dtype in LONG_NAMES.items():
+        narrowed = narrow(expected, dtype)
+        # FBGEMM's CPU code rounds bf16 ties away from zero, where lowbit rounds them to even.
+        differs = short == "bf16" and case.get("bf16_rounding") == "half_away"
+        if f"dequant_{short}" in case and not differs:
+            assert_same_bits(narrowed, case[f"dequant_{short}"].view(DTYPES[dtype]))
+        assert_same_bits(lowbit.dequantize(q, dtype), narrowed)
+        assert_same_bits(lowbit.embedding(q, backwards, dtype), narrowed[backwards])
+
+
+def check(case, format, fields, **options):
+    """`fields` maps each plane to the name of the case's tensor."""
+    planes = {plane: case[field] for plane, field in fields.items() if field in case}
+    if "input" in case:
+        q = lowbit.quantize(case["input"], format, **options)
+        for plane, expected in planes.items():
+            np.testing.assert_array_equal(raw(getattr(q, plane)), raw(expected), err_msg=plane)
+        check_values(q, case)
+    else:
+        check_values(lowbit.wrap(format, (case["rows"], case["cols"]), **planes), case)
+
+
+@cases("fused_rowwise")
+def test_fbgemm(case):
+    align = 1 if case["row_stride"] == case["row_bytes"] else 16
+    format = f"fbgemm:bits={case['bits']},params={case['layout']},align={align}"
+    check(case, format, {"data": "packed"})
+
+
+@cases("mx4")
+def test_mx4(case):
+    format = f"mx4:group={case['group_size']}"
+    check(case, format, {"data": "packed"}, rounding=case.get("rounding"))
+
+
+@cases("fp8_rowwise", lambda case: case["kind"] != "gemm")
+def test_fp8(case):
+    options = {"recipe": case.get("recipe"), "scale_ub": case.get("scale_ub")}
+    check(case, FP8_FORMATS[case["format"]], {"data": "packed", "scales": "scales"}, **options)
+
+
+@cases("fp8_rowwise", lambda case: case["kind"] == "gemm")
+def test_fp8_gemm(case):
+    format = FP8_FORMATS[case["format"]]
+    x = lowbit.wrap(format, (case["M"], case["K"]), case["a_packed"], case["a_scales"])
+    weights = lowbit.wrap(format, (case["N"], case["K"]), case["b_packed"], case["b_scales"])
+    y = lowbit.matmul(x, weights, bias=case.get("bias"))
+    assert_product(y, lowbit.dequantize(x), lowbit.dequantize(weights), case.get("bias", 0.0))
+    tolerance = 0 if case["exact"] else 1e-6 * np.abs(case["output"]).max()
+    np.testing.assert_allclose(y, case["output"], rtol=0, atol=tolerance)
+    y_bf16 = lowbit.matmul(x, weights, bias=case.get("bias"), dtype="bfloat16")
+    assert_same_bits(y_bf16, narrow(y, "bfloat16"))
+
+
+@cases("deepspeed")
+def test_deepspeed(case):
+    format = "deepspeed:bits={bits},group={group_size},axis={group_dim},scale={dtype}".format(
+        **case
+    )
+    fields = {"data": "packed", "scales": "scales", "zeros": "mins"}
+    check(case, format, fields)
+    check({**case, "input": narrow(case["input"], LONG_NAMES[case["dtype"]])}, format, fields)
+
+
+@cases("torchao_embedding")
+def test_torchao(case):
+    format = "torchao:bits={bits},group={group_size}".format(**case)
+    fields = {"data": "packed", "scales": "scales"}
+    if case["has_zeros"]:
+        check(case, format, {**fields, "zeros": "zeros"}, recipe=case["mapping"])
+    if not case["has_zeros"] or case["mapping"] == "symmetric":
+        check(case, f"{format},zeros=no", fields)
