@@ -7,7 +7,7 @@ NEED := scripts/need-packages
 .PHONY: demo test lint sanitize portability bench fixtures format tools package dev clean
 
 demo: package
-	$(VENV)/bin/python bindings/python/demo.py $(if $(MODEL),"$(MODEL)")
+	$(VENV)/bin/python bindings/examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: dev package
 	ctest --preset dev --parallel $$(nproc)

@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+find_package(Catch2 REQUIRED)
+
+# The kernel tests are built from the library's own objects, so that they can walk its lists.
+add_executable(unit_tests ${lowbit_objects}
+  unit/codec_test.cpp
+  unit/decode_test.cpp
+  unit/matmul_test.cpp
+  unit/quantize_test.cpp
+  unit/runtime_test.cpp)
+target_link_libraries(unit_tests PRIVATE lowbit_options GTest::gtest_main Threads::Threads)
+foreach(shard RANGE 3)
+  add_test(NAME unit_${shard} COMMAND unit_tests --gtest_brief=1)
+  set_tests_properties(unit_${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+
+# The ABI tests do not link the library: they reach it through dlopen, as a stranger would.
+add_executable(abi_tests
+  abi/exec_test.cpp
+  abi/format_test.cpp
+  abi/main.cpp
+  abi/refusal_test.cpp)
+target_compile_definitions(abi_tests PRIVATE LOWBIT_LIBRARY_PATH="$<TARGET_FILE:lowbit>")
+target_link_libraries(abi_tests PRIVATE lowbit_options Catch2::Catch2 ${CMAKE_DL_LIBS})
+add_dependencies(abi_tests lowbit)
+add_test(NAME abi COMMAND abi_tests)
+
+# Neither is compiled for speed: their time is spent in the library, or in the compiler.
+target_compile_options(unit_tests PRIVATE -O1)
+target_compile_options(abi_tests PRIVATE -O0)
+
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  add_test(NAME symbols COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh
+    ${PROJECT_SOURCE_DIR}/include/lowbit/lowbit.h $<TARGET_FILE:lowbit>
+    "$<$<TARGET_EXISTS:lowbit_avx2>:avx2;$<TARGET_OBJECTS:lowbit_avx2>>")
+endif()
+if(TARGET quickstart)
+  add_test(NAME quickstart COMMAND quickstart)
+  set_tests_properties(quickstart PROPERTIES
+    PASS_REGULAR_EXPRESSION "y = -32 -64 -96 -128. row 2 = -24 -21 ")
+endif()

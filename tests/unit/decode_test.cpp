@@ -1,0 +1,85 @@
+// Dequantize, embedding and prepack, on tensors of arbitrary bytes.
+#include "tests/unit/walk.h"
+
+namespace support {
+namespace {
+
+class Dequantize : public KernelTest {};
+
+TEST_P(Dequantize, GivesTheReferencesValues) {
+  for_each_case(9, [&](const Case& c) {
+    const Quantized source = random_bytes(c);
+    const Plain expected = dequantized(scalar, source, c.dtype);
+    for (const Quantized& tensor : {source, prepacked(context, source, c.placement)}) {
+      const Plain out(c.dtype, c.rows, c.cols, c.placement);
+      if (!run(lowbit_dequantize, dequantize_args(tensor, out))) continue;
+      EXPECT_TRUE(same_values(out, expected));
+    }
+  });
+}
+
+WALK_REGISTRY(Dequantize, lowbit::DequantizeProblem);
+
+class Embedding : public KernelTest {};
+
+TEST_P(Embedding, GivesDequantizedRowsAndZerosForPrunedOnes) {
+  const std::vector<int64_t> rows = {8, 0, -1, 3, 3, 7, 1, 2, 4, 5, -1, 8, 6};
+  for_each_case(9, [&](const Case& c) {
+    const Quantized source = random_bytes(c);
+    const Plain all = dequantized(scalar, source, c.dtype);
+    const Plain indices = index_list(rows, c.seed % 2 == 0 ? LOWBIT_I32 : LOWBIT_I64, c.placement);
+    const Plain expected(c.dtype, indices.cols, c.cols);
+    for (int64_t i = 0; i < indices.cols; ++i) {
+      for (int64_t col = 0; col < c.cols; ++col) {
+        expected.set(i, col, rows[i] < 0 ? 0 : all.get(rows[i], col));
+      }
+    }
+    for (const Quantized& table : {source, prepacked(context, source)}) {
+      const Plain out(c.dtype, indices.cols, c.cols, c.placement);
+      if (!run(lowbit_embedding, embedding_args(table, indices, out))) continue;
+      EXPECT_TRUE(same_values(out, expected));
+    }
+  });
+}
+
+TEST_P(Embedding, NeverFollowsABadIndex) {
+  for (const int64_t cols : {0, 32}) {
+    const Quantized table("fbgemm", 4, cols);
+    for (const int64_t bad : {int64_t{4}, int64_t{-2}, int64_t{1} << 32, INT64_MIN, INT64_MAX}) {
+      std::vector<int64_t> rows(20, 3);
+      rows[11] = rows[15] = bad;
+      const Plain out(LOWBIT_F32, 20, cols);
+      run(lowbit_embedding, embedding_args(table, index_list(rows), out), LOWBIT_OUT_OF_RANGE);
+      EXPECT_EQ(error.position, 11);
+      EXPECT_TRUE(out.memory.untouched_outside_rows());
+    }
+  }
+}
+
+WALK_REGISTRY(Embedding, lowbit::EmbeddingProblem);
+
+class Prepack : public KernelTest {};
+
+TEST_P(Prepack, LosesNothing) {
+  for (const int64_t rows : {0, 9, 16}) {
+    for_each_case(rows, [&](const Case& c) {
+      const Quantized source = random_bytes(c);
+      const lowbit_prepack_args args = {sizeof args, source.handle.get(), nullptr, 0, forced()};
+      auto plan = sized<lowbit_plan>();
+      if (lowbit_prepack_query(context.get(), &args, &plan, nullptr) == LOWBIT_UNSUPPORTED) return;
+      count_case();
+      const Quantized packed = prepacked(context, source, c.placement, forced());
+      EXPECT_TRUE(packed.memory[0].untouched_outside_rows());
+      const Plain expected = dequantized(scalar, source);
+      for (const Quantized& tensor :
+           {packed, prepacked(context, packed), prepacked(scalar, packed)}) {
+        EXPECT_TRUE(same_values(dequantized(scalar, tensor), expected));
+      }
+    });
+  }
+}
+
+WALK_REGISTRY(Prepack, lowbit::PrepackProblem);
+
+}  // namespace
+}  // namespace support

@@ -1,0 +1,129 @@
+#include "tests/unit/walk.h"
+
+namespace support {
+namespace {
+
+using lowbit::kInfinity;
+using lowbit::kNaN;
+
+constexpr int64_t kRows = 9;
+
+// Each row is a different way to be awkward.
+Plain awkward_rows(const Case& c) {
+  Plain x = normal(c.dtype, kRows, c.cols, c.placement, c.seed);
+  for (int64_t col = 0; col < c.cols; ++col) {
+    x.set(1, col, std::signbit(x.get(1, col)) ? -0.0F : 0.0F);
+    x.set(2, col, 0.3F);
+    x.set(3, col, std::round(x.get(3, col) * 8) / 4);        // ties
+    x.set(4, col, std::max(x.get(4, col), x.get(1, col)));   // a minimum of either zero
+    x.set(5, col, x.get(5, col) * 1e-6F);                    // f16's subnormals
+    x.set(6, col, x.get(6, col) * 1e-39F);                   // f32's
+    x.set(7, col, std::ldexp(x.get(7, col), int(col % 25) - 12));
+    x.set(8, col, x.get(8, col) - 1000);
+  }
+  return x;
+}
+
+void vary_options(const Case& c, lowbit_quantize_args& args) {
+  if (c.format.starts_with("mx4")) {
+    args.rounding = int32_t(c.seed % 6);
+    if (args.rounding == LOWBIT_ROUNDING_STOCHASTIC) args.seed = c.seed;
+  } else if (c.format.starts_with("fp8")) {
+    args.recipe = int32_t(c.seed % 4);
+    args.scale_ub = c.seed % 3 == 0 ? 1.5F : 0;
+  } else if (c.format.starts_with("torchao") && !c.format.starts_with("torchao:bits=1")) {
+    args.recipe = c.seed % 3 == 0 ? LOWBIT_RECIPE_SYMMETRIC_NO_CLIP : 0;
+  }
+}
+
+class Quantize : public KernelTest {
+ protected:
+  void expect_reference_bytes(const Case& c, const Plain& x) {
+    const Quantized found(c.format, c.rows, c.cols, c.placement);
+    const Quantized expected(c.format, c.rows, c.cols);
+    auto args = quantize_args(x, found);
+    vary_options(c, args);
+    if (!run(lowbit_quantize, args)) return;
+    args.out = expected.handle.get();
+    must(lowbit_quantize, scalar.get(), &args);
+    for (size_t plane = 0; plane < found.memory.size(); ++plane) {
+      EXPECT_EQ(found.memory[plane].contents(), expected.memory[plane].contents()) << plane;
+      EXPECT_TRUE(found.memory[plane].untouched_outside_rows());
+    }
+  }
+};
+
+TEST_P(Quantize, GivesTheReferencesBytes) {
+  for_each_case(kRows, [&](const Case& c) { expect_reference_bytes(c, awkward_rows(c)); });
+}
+
+TEST_P(Quantize, NamesTheFirstRowThatIsNotFinite) {
+  for_each_case(kRows, [&](const Case& c) {
+    if (c.cols == 0) return;
+    const Plain x = normal(c.dtype, kRows, c.cols, c.placement, c.seed);
+    const float bad[] = {kNaN, kInfinity, -kInfinity};
+    x.set(4, c.seed / 3 % c.cols, bad[c.seed % 3]);
+    x.set(7, 0, kNaN);
+    if (c.format.starts_with("fp8")) return expect_reference_bytes(c, x);
+    const Quantized out(c.format, kRows, c.cols, c.placement);
+    if (!run(lowbit_quantize, quantize_args(x, out), LOWBIT_UNREPRESENTABLE)) return;
+    EXPECT_EQ(error.position, 4);
+    for (const Rows& plane : out.memory) EXPECT_TRUE(plane.untouched_outside_rows());
+  });
+}
+
+TEST_P(Quantize, RefusesParametersThatOverflow) {
+  struct Overflow {
+    const char* format;
+    float low;
+    float high;
+  };
+  for (const Overflow& overflow : {Overflow{"fbgemm:bits=4", 0, 1e6},
+                                   {"fbgemm:bits=2", -7e4, 0},
+                                   {"fbgemm:bits=8,params=front", 0, 1e8},
+                                   {"fbgemm:bits=8", -3e38, 3e38},
+                                   {"int4", 0, 1e6},
+                                   {"int1:group=1", 0, 1e6},
+                                   {"int8:zeros=yes,scale=f32", -3e38, 3e38},
+                                   {"torchao", -3e38, 3e38},
+                                   {"deepspeed:group=32", -4e4, 4e4},
+                                   {"deepspeed:group=1,axis=0", 0, 1e6}}) {
+    const Plain x = normal(LOWBIT_F32, 3, 32);
+    x.set(2, 5, overflow.low);
+    x.set(2, 6, overflow.high);
+    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 32)), LOWBIT_UNREPRESENTABLE);
+    EXPECT_EQ(error.position, 2) << overflow.format;
+  }
+}
+
+// Every value that is near a rounding boundary of a narrow type is one of these, or next to one.
+TEST_P(Quantize, RoundsEveryBf16AndItsNeighboursAsTheReferenceDoes) {
+  constexpr int64_t kFinite = 0x7F80;
+  const Plain x(LOWBIT_F32, 3, 2 * kFinite);
+  for (int64_t col = 0; col < x.cols; ++col) {
+    const auto magnitude = uint32_t(col / 2 << 16);
+    for (uint32_t row = 0; row < 3; ++row) {
+      const float value = lowbit::float_of(std::max(magnitude + row, 1U) - 1);
+      x.set(row, col, col % 2 == 0 ? value : -value);
+    }
+  }
+  for (const auto& [format, largest] :
+       {std::pair{"fp8_e4m3", 448.0F}, {"fp8_e4m3fnuz", 240.0F}, {"fp8_e5m2", 57344.0F}}) {
+    const Quantized out(format, x.rows, x.cols);
+    const Quantized expected(format, x.rows, x.cols);
+    auto args = quantize_args(x, out);
+    args.scale_ub = largest;  // so the scale is 1
+    run(lowbit_quantize, args);
+    args.out = expected.handle.get();
+    must(lowbit_quantize, scalar.get(), &args);
+    EXPECT_TRUE(out.memory[0].contents() == expected.memory[0].contents()) << format;
+  }
+  for (uint32_t rounding = 1; rounding <= LOWBIT_ROUNDING_STOCHASTIC; ++rounding) {
+    expect_reference_bytes({"mx4:group=2048", x.rows, x.cols, LOWBIT_F32, {}, rounding}, x);
+  }
+}
+
+WALK_REGISTRY(Quantize, lowbit::QuantizeProblem);
+
+}  // namespace
+}  // namespace support

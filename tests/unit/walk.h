@@ -1,0 +1,156 @@
+// What the kernel tests walk over: every registered kernel, format and awkward shape.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <string_view>
+
+#include "src/registry/lists.h"
+#include "tests/support/operands.h"
+
+namespace support {
+
+template <class Problem>
+std::vector<std::string> kernel_names() {
+  std::vector<std::string> names;
+  for (const auto* kernel : lowbit::kKernels<Problem>) names.emplace_back(kernel->name);
+  return names;
+}
+
+inline std::string test_name(const testing::TestParamInfo<std::string>& info) {
+  std::string name = info.param;
+  std::replace_if(name.begin(), name.end(), [](char c) { return std::isalnum(c) == 0; }, '_');
+  return name;
+}
+
+#define WALK_REGISTRY(Suite, Problem) \
+  INSTANTIATE_TEST_SUITE_P(Registry, Suite, testing::ValuesIn(kernel_names<Problem>()), test_name)
+
+// One test for each kernel of an operation. It fails if the kernel turned down every case.
+class KernelTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    for (int64_t i = 0; const char* name = lowbit_context_kernel(context.get(), i); ++i) {
+      if (GetParam() == name) return;
+    }
+    GTEST_SKIP() << "this CPU cannot run " << GetParam();
+  }
+
+  void TearDown() override { EXPECT_TRUE(IsSkipped() || accepted_ > 0); }
+
+  const lowbit_exec* forced() {
+    exec_.kernel = GetParam().c_str();
+    return &exec_;
+  }
+
+  // Runs this test's kernel. False if it does not take these arguments.
+  template <class Args>
+  bool run(lowbit_status (*operation)(lowbit_context*, const Args*, lowbit_error*), Args args,
+           lowbit_status expected = LOWBIT_OK) {
+    args.exec = forced();
+    const lowbit_status status = operation(context.get(), &args, &error);
+    if (status == LOWBIT_UNSUPPORTED) return false;
+    EXPECT_EQ(status, expected) << error.message;
+    count_case();
+    return true;
+  }
+
+  void count_case() { ++accepted_; }
+
+  const Context context = make_context();
+  const Context scalar = make_context(1, "scalar");
+  lowbit_error error = {};
+
+ private:
+  lowbit_exec exec_ = sized<lowbit_exec>();
+  int accepted_ = 0;
+};
+
+inline std::vector<std::string> every_format() {
+  std::vector<std::string> names;
+  const auto add = [&](const std::string& start, std::initializer_list<const char*> endings) {
+    for (const char* ending : endings) names.push_back(start + ending);
+  };
+  for (int bits = 1; bits <= 8; ++bits) {
+    add("int" + std::to_string(bits),
+        {":group=32", ":group=row,zeros=yes,scale=f32", ":group=13,zeros=yes,scale=bf16",
+         ":group=600,scale=f32"});
+    add("torchao:bits=" + std::to_string(bits), {",group=32", ",zeros=no", ",group=160"});
+  }
+  add("int4", {"", ":group=1", ":group=96,zeros=yes", ":group=64,scale=bf16", ":group=row,scale=f32",
+               ":group=32,zeros=yes,scale=bf16"});
+  for (const std::string bits : {"2", "4", "8"}) {
+    add("fbgemm:bits=" + bits, {"", ",params=front", ",params=front,scale=f32,align=16",
+                                ",code_align=4", ",scale=f16,align=7"});
+  }
+  for (const std::string type : {"f32", "f16", "bf16"}) {
+    add("deepspeed:scale=" + type, {",bits=8,group=32", ",bits=4,group=32", ",bits=4,group=3",
+                                    ",bits=8,group=3,axis=0", ",bits=4,group=9,axis=0"});
+  }
+  add("mx4", {"", ":group=2", ":group=6", ":group=16", ":group=40", ":group=128", ":group=1024"});
+  add("fp8_", {"e4m3", "e4m3fnuz", "e5m2"});
+  return names;
+}
+
+struct Case {
+  std::string format;
+  int64_t rows;
+  int64_t cols;
+  int32_t dtype;
+  Placement placement;
+  uint32_t seed;
+};
+
+inline bool can_hold(const std::string& format, int64_t rows, int64_t cols) {
+  lowbit_dense layout;
+  return lowbit_format_plane(make_format(format).get(), LOWBIT_PLANE_DATA, rows, cols, &layout,
+                             nullptr) == LOWBIT_OK;
+}
+
+// Widths around every vector, packing block and chunk. The dtype and placement change from case to
+// case. Stops at the first failure.
+template <class Visit>
+void for_each_case(int64_t rows, Visit visit) {
+  constexpr Placement kPlacements[] = {{0, 0}, {3, 1}, {8, 0}, {0, 2}};
+  std::mt19937 random(7);
+  for (const std::string& format : every_format()) {
+    for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248}) {
+      if (!can_hold(format, rows, cols)) continue;
+      const Case c = {format, rows, cols, int32_t(1 + random() % 3), kPlacements[random() % 4],
+                      uint32_t(random())};
+      SCOPED_TRACE(format + ", " + std::to_string(cols) + " columns, dtype " +
+                   std::to_string(c.dtype) + ", gap " + std::to_string(c.placement.gap));
+      visit(c);
+      if (testing::Test::HasFailure()) return;
+    }
+  }
+}
+
+// Any bytes are a valid tensor, NaN and infinite scales among them.
+inline Quantized random_bytes(const Case& c) {
+  Quantized tensor(c.format, c.rows, c.cols, c.placement);
+  std::mt19937 random(c.seed);
+  for (const Rows& plane : tensor.memory) {
+    for (int64_t row = 0; row < plane.rows(); ++row) {
+      std::generate_n(plane.row(row), plane.row_bytes(), [&] { return uint8_t(random()); });
+    }
+  }
+  return tensor;
+}
+
+// Bit for bit, except that any NaN equals any other.
+inline testing::AssertionResult same_values(const Plain& found, const Plain& expected) {
+  for (int64_t row = 0; row < expected.rows; ++row) {
+    for (int64_t col = 0; col < expected.cols; ++col) {
+      const float a = found.get(row, col);
+      const float b = expected.get(row, col);
+      if (lowbit::bits_of(a) == lowbit::bits_of(b) || (std::isnan(a) && std::isnan(b))) continue;
+      return testing::AssertionFailure() << "[" << row << ", " << col << "] is " << a << ", not " << b;
+    }
+  }
+  if (found.memory.untouched_outside_rows()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "bytes outside the output were written";
+}
+
+}  // namespace support
