@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 VENV := build/venv
+GGML := build/ggml
 NEED := scripts/need-packages
 
 .PHONY: demo test lint sanitize portability bench fixtures format tools package dev clean
@@ -43,29 +44,27 @@ portability: dev
 
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp')
 
-lint: dev $(VENV)/installed build/peers/installed
+lint: dev $(VENV)/installed $(GGML)/installed
 	@$(NEED) clang-format clang-tidy git
 	clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	cmake --preset dev -B build/lint -DLOWBIT_GGML_ROOT=$(PEERS) >/dev/null
+	cmake --preset dev -B build/lint -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) >/dev/null
 	printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
 
 format: $(VENV)/installed
 	@$(NEED) clang-format git
 	clang-format -i $(SOURCES)
+	$(VENV)/bin/ruff check --select I --fix --quiet
 	$(VENV)/bin/ruff format
 
-# ggml, built from source for this very processor.
-PEERS := $(CURDIR)/build/peers
-build/peers/installed: bench/requirements.txt | $(VENV)/installed
-	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(VENV)/bin/pip install --quiet --upgrade \
-	  --no-deps --no-cache-dir --no-binary llama-cpp-python --target $(PEERS) -r $<
+$(GGML)/installed: bench/build-ggml | $(VENV)/installed
+	bench/build-ggml $(VENV)/bin/pip $(GGML)
 	touch $@
 
-bench: build/peers/installed
-	cmake --preset release -B build/bench -G Ninja -DLOWBIT_GGML_ROOT=$(PEERS)
+bench: $(GGML)/installed
+	cmake --preset release -B build/bench -G Ninja -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML)
 	cmake --build build/bench
 	build/bench/bench/matmul
 

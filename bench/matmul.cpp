@@ -42,7 +42,7 @@ void compare(int threads) {
   const Quantized source = quantized(context, weights, "int4:group=32");
   const std::vector<float> our_values = dequantized(context, source).values();
   const int64_t bytes = source.memory[0].bytes() + source.memory[1].bytes();
-  const size_t copies = kStreamedBytes / bytes;
+  const size_t copies = kStreamedBytes / std::max<int64_t>(bytes, 1);
 
   std::vector<Quantized> ours;
   for (size_t i = 0; i < copies; ++i) ours.push_back(prepacked(context, source));

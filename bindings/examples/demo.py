@@ -38,6 +38,7 @@ FORMATS = (
     "deepspeed:bits=8",
     "deepspeed:bits=4,axis=0",
 )
+COLUMN_GROUP = 64  # with axis=0, DeepSpeed holds only whole groups of this many rows
 LOOKUPS = 4096
 BATCH = 16
 FLOAT_DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
@@ -168,8 +169,12 @@ def report(title: str, weights: Weights, row_for: Callable[[Array, str], Row]) -
     print(f"\n{title}: {weights}", flush=True)
     rows, refusals = [], []
     for format in FORMATS:
+        values, label = weights.values, format
+        if format.endswith("axis=0") and len(values) % COLUMN_GROUP and len(values) > COLUMN_GROUP:
+            values = values[: len(values) // COLUMN_GROUP * COLUMN_GROUP]
+            label = f"{format} ({len(values)} rows)"
         try:
-            rows.append({"format": format, **row_for(weights.values, format)})
+            rows.append({"format": label, **row_for(values, format)})
         except lowbit.Error as refusal:
             refusals.append(f"skipped {format}: {refusal}")
     alignment = ("left", *("right" for _ in list(rows[0])[2:]), "left") if rows else None

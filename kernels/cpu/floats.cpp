@@ -22,7 +22,7 @@ void narrow_floats(const float* from, int64_t count, DType dtype, uint8_t* to) {
       store_vector(type, to + i * kSize, load<F32>(from + i));
     }
     if (i == count) return;
-    uint8_t tail[kVectorBytes];
+    uint8_t tail[kVectorBytes] = {};
     store_vector(type, tail, load<F32>(from + i));
     copy_short(to + i * kSize, tail, (count - i) * kSize);
   });

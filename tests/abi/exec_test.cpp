@@ -135,7 +135,8 @@ TEST_CASE_METHOD(Layer, "a bad exec is refused") {
   with("slice_index is 2", [](auto& exec) { exec.slice_index = exec.slice_count = 2; });
   with("one thread", [](auto& exec) { exec.threads = exec.slice_count = 2; });
   with("exec.workspace is NULL", [](auto& exec) { exec.workspace_bytes = 1 << 20; });
-  with("no kernel named \"quantize.reference\"", [](auto& exec) { exec.kernel = "quantize.reference"; });
+  with("no kernel named \"quantize.reference\"",
+       [](auto& exec) { exec.kernel = "quantize.reference"; });
   CHECK(out.memory.untouched());
 }
 

@@ -6,7 +6,9 @@
 namespace support {
 namespace {
 
-std::string canonical(const std::string& name) { return lowbit_format_name(make_format(name).get()); }
+std::string canonical(const std::string& name) {
+  return lowbit_format_name(make_format(name).get());
+}
 
 TEST_CASE("the library says what it is") {
   CHECK(lowbit_version() == std::to_string(LOWBIT_VERSION_MAJOR) + "." +
@@ -93,7 +95,8 @@ TEST_CASE("a bad name is refused with its cause") {
       {"fp8_e4m3:group=128", "group=row"},
       {std::string(300, 'a'), "longer than 255"}};
   lowbit_format* format = nullptr;
-  for (const auto& [name, cause] : names) invalid(cause, lowbit_format_parse, name.c_str(), &format);
+  for (const auto& [name, cause] : names)
+    invalid(cause, lowbit_format_parse, name.c_str(), &format);
   invalid("name is NULL", lowbit_format_parse, nullptr, &format);
 
   auto desc = sized<lowbit_format_desc>();

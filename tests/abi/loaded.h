@@ -21,8 +21,9 @@ inline void* find_function(const char* name) {
   return function;
 }
 
-#define LOWBIT_LOAD(name) \
-  inline const auto lowbit_##name = reinterpret_cast<decltype(&::lowbit_##name)>(find_function("lowbit_" #name))
+#define LOWBIT_LOAD(name)           \
+  inline const auto lowbit_##name = \
+      reinterpret_cast<decltype(&::lowbit_##name)>(find_function("lowbit_" #name))
 
 LOWBIT_LOAD(version);
 LOWBIT_LOAD(status_name);

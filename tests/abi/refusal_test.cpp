@@ -137,7 +137,8 @@ TEST_CASE_METHOD(Operands, "an option that cannot be honoured is not ignored") {
   quantize_with("scale_ub is -1", "fp8_e4m3", [](auto& a) { a.scale_ub = -1; });
   quantize_with("recipe", "fp8_e4m3", [](auto& a) { a.recipe = LOWBIT_RECIPE_SYMMETRIC; });
   quantize_with("recipe", "torchao", [](auto& a) { a.recipe = -1; });
-  quantize_with("zeros=yes", "torchao:zeros=no", [](auto& a) { a.recipe = LOWBIT_RECIPE_ASYMMETRIC; });
+  quantize_with("zeros=yes", "torchao:zeros=no",
+                [](auto& a) { a.recipe = LOWBIT_RECIPE_ASYMMETRIC; });
 
   auto args = matmul_args(x, weights, product_out, LOWBIT_ACTIVATIONS_FP8);
   invalid("fp8 activations", lowbit_matmul, context.get(), &args);

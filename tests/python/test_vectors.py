@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DTYPES, assert_product, assert_same_bits, narrow, raw
 from safetensors import safe_open
 
 import lowbit
+from helpers import DTYPES, assert_product, assert_same_bits, narrow, raw
 
 FOLDERS = [Path(__file__).parents[1] / "fixtures"]
 if "LOWBIT_VECTORS" in os.environ:

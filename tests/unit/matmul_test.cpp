@@ -19,8 +19,8 @@ std::vector<float> rounded_to_int8(const Plain& x) {
   return values;
 }
 
-void expect_product(const Plain& out, const std::vector<float>& x, const std::vector<float>& weights,
-                    const Plain* bias) {
+void expect_product(const Plain& out, const std::vector<float>& x,
+                    const std::vector<float>& weights, const Plain* bias) {
   const int64_t k = out.cols == 0 ? 0 : int64_t(weights.size()) / out.cols;
   constexpr double kHalfUlp[] = {0, 0, 0x1p-11, 0x1p-8};
   for (int64_t m = 0; m < out.rows; ++m) {
@@ -74,7 +74,8 @@ class Matmul : public KernelTest {
   // Calls visit(weights, activations) for one format of each kind that this kernel takes.
   template <class Visit>
   void for_each_kind(const Plain& weights, Visit visit) {
-    for (const std::string format : {"int4:group=32", "int4:zeros=yes", "int8", "mx4", "fp8_e4m3"}) {
+    for (const std::string format :
+         {"int4:group=32", "int4:zeros=yes", "int8", "mx4", "fp8_e4m3"}) {
       const Quantized packed = prepacked(context, quantized(scalar, weights, format));
       visit(packed, LOWBIT_ACTIVATIONS_FLOAT);
       visit(packed, LOWBIT_ACTIVATIONS_INT8);

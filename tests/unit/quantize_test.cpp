@@ -14,10 +14,10 @@ Plain awkward_rows(const Case& c) {
   for (int64_t col = 0; col < c.cols; ++col) {
     x.set(1, col, std::signbit(x.get(1, col)) ? -0.0F : 0.0F);
     x.set(2, col, 0.3F);
-    x.set(3, col, std::round(x.get(3, col) * 8) / 4);        // ties
-    x.set(4, col, std::max(x.get(4, col), x.get(1, col)));   // a minimum of either zero
-    x.set(5, col, x.get(5, col) * 1e-6F);                    // f16's subnormals
-    x.set(6, col, x.get(6, col) * 1e-39F);                   // f32's
+    x.set(3, col, std::round(x.get(3, col) * 8) / 4);       // ties
+    x.set(4, col, std::max(x.get(4, col), x.get(1, col)));  // a minimum of either zero
+    x.set(5, col, x.get(5, col) * 1e-6F);                   // f16's subnormals
+    x.set(6, col, x.get(6, col) * 1e-39F);                  // f32's
     x.set(7, col, std::ldexp(x.get(7, col), int(col % 25) - 12));
     x.set(8, col, x.get(8, col) - 1000);
   }
@@ -91,7 +91,8 @@ TEST_P(Quantize, RefusesParametersThatOverflow) {
     const Plain x = normal(LOWBIT_F32, 3, 32);
     x.set(2, 5, overflow.low);
     x.set(2, 6, overflow.high);
-    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 32)), LOWBIT_UNREPRESENTABLE);
+    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 32)),
+        LOWBIT_UNREPRESENTABLE);
     EXPECT_EQ(error.position, 2) << overflow.format;
   }
 }

@@ -16,7 +16,8 @@ using lowbit::ThreadPool;
 
 template <class Task>
 void run_on(ThreadPool& pool, int32_t count, Task task) {
-  pool.run(count, [](void* data, int32_t index) { (*static_cast<Task*>(data))(index); }, &task);
+  pool.run(
+      count, [](void* data, int32_t index) { (*static_cast<Task*>(data))(index); }, &task);
 }
 
 // Returns only if each of the pool's threads takes a task.

@@ -20,7 +20,8 @@ std::vector<std::string> kernel_names() {
 
 inline std::string test_name(const testing::TestParamInfo<std::string>& info) {
   std::string name = info.param;
-  std::replace_if(name.begin(), name.end(), [](char c) { return std::isalnum(c) == 0; }, '_');
+  std::replace_if(
+      name.begin(), name.end(), [](char c) { return std::isalnum(c) == 0; }, '_');
   return name;
 }
 
@@ -73,13 +74,12 @@ inline std::vector<std::string> every_format() {
     for (const char* ending : endings) names.push_back(start + ending);
   };
   for (int bits = 1; bits <= 8; ++bits) {
-    add("int" + std::to_string(bits),
-        {":group=32", ":group=row,zeros=yes,scale=f32", ":group=13,zeros=yes,scale=bf16",
-         ":group=600,scale=f32"});
+    add("int" + std::to_string(bits), {":group=32", ":group=row,zeros=yes,scale=f32",
+                                       ":group=13,zeros=yes,scale=bf16", ":group=600,scale=f32"});
     add("torchao:bits=" + std::to_string(bits), {",group=32", ",zeros=no", ",group=160"});
   }
-  add("int4", {"", ":group=1", ":group=96,zeros=yes", ":group=64,scale=bf16", ":group=row,scale=f32",
-               ":group=32,zeros=yes,scale=bf16"});
+  add("int4", {"", ":group=1", ":group=96,zeros=yes", ":group=64,scale=bf16",
+               ":group=row,scale=f32", ":group=32,zeros=yes,scale=bf16"});
   for (const std::string bits : {"2", "4", "8"}) {
     add("fbgemm:bits=" + bits, {"", ",params=front", ",params=front,scale=f32,align=16",
                                 ",code_align=4", ",scale=f16,align=7"});
@@ -117,7 +117,11 @@ void for_each_case(int64_t rows, Visit visit) {
   for (const std::string& format : every_format()) {
     for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248}) {
       if (!can_hold(format, rows, cols)) continue;
-      const Case c = {format, rows, cols, int32_t(1 + random() % 3), kPlacements[random() % 4],
+      const Case c = {format,
+                      rows,
+                      cols,
+                      int32_t(1 + random() % 3),
+                      kPlacements[random() % 4],
                       uint32_t(random())};
       SCOPED_TRACE(format + ", " + std::to_string(cols) + " columns, dtype " +
                    std::to_string(c.dtype) + ", gap " + std::to_string(c.placement.gap));
@@ -146,7 +150,8 @@ inline testing::AssertionResult same_values(const Plain& found, const Plain& exp
       const float a = found.get(row, col);
       const float b = expected.get(row, col);
       if (lowbit::bits_of(a) == lowbit::bits_of(b) || (std::isnan(a) && std::isnan(b))) continue;
-      return testing::AssertionFailure() << "[" << row << ", " << col << "] is " << a << ", not " << b;
+      return testing::AssertionFailure()
+             << "[" << row << ", " << col << "] is " << a << ", not " << b;
     }
   }
   if (found.memory.untouched_outside_rows()) return testing::AssertionSuccess();

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from ctypes import POINTER, c_char, c_char_p, c_float, c_int32, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 F32, F16, BF16, I32, I64, U8, I8 = range(1, 8)
 PLANE_ROLES = {"data": 1, "scales": 2, "zeros": 3}
@@ -63,7 +63,7 @@ class Plane(ctypes.Structure):
 class Growable(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_ = (("struct_size", c_uint64),)
+    _fields_: ClassVar[Any] = (("struct_size", c_uint64),)
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(ctypes.sizeof(self), **fields)

@@ -129,7 +129,9 @@ class _Layout:
             raise Error(
                 f"{name} has {array.nbytes} bytes, but {self.name} with shape {self.shape}"
                 f" has {plane.bytes}",
-                f"LOWBIT_{'BUFFER_TOO_SMALL' if array.nbytes < plane.bytes else 'INVALID_ARGUMENT'}",
+                "LOWBIT_BUFFER_TOO_SMALL"
+                if array.nbytes < plane.bytes
+                else "LOWBIT_INVALID_ARGUMENT",
             )
         if array.flags.c_contiguous:
             rows = array.reshape(-1).view(np.uint8).reshape(plane.rows, plane.row_stride)

@@ -34,16 +34,16 @@ struct DeepspeedVectors : DeepspeedCodec {
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
     if (bits == 8) return unpack_stream<8>(data + col, count, codes);
-    unpack_stream<4>(data + (col >> 1), count, codes, swap_neighbours);
+    unpack_stream<4>(data + (col >> 1), count, codes, kSwapNeighbours);
   }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
     if (bits == 8) return pack_stream<8>(codes, count, data + col);
-    pack_stream<4>(codes, count, data + (col >> 1), swap_neighbours);
+    pack_stream<4>(codes, count, data + (col >> 1), kSwapNeighbours);
   }
 
  private:
-  static constexpr auto swap_neighbours = [](U8 codes) {
+  static constexpr auto kSwapNeighbours = [](U8 codes) {
     return U8((U16(codes) << 8) | (U16(codes) >> 8));
   };
 };

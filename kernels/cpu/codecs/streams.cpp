@@ -51,7 +51,7 @@ struct U4TilesVectors : U4TilesCodec {
   using U4TilesCodec::U4TilesCodec;
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
-    alignas(kVectorBytes) uint8_t stream[kChunk / 2];
+    alignas(kVectorBytes) uint8_t stream[kChunk / 2] = {};
     const int64_t padded = round_up(count, kTileStepCols);
     for (int64_t tile = 0; tile < padded / kTileCols; ++tile) {
       std::memcpy(stream + tile * kTileLaneBytes, lane(col / kTileCols + tile), kTileLaneBytes);
