@@ -20,7 +20,9 @@ find_package(Threads REQUIRED)
 
 # Everything but the shared object's packaging, so that the kernel tests can reach inside.
 lowbit_add_objects(lowbit_baseline
+  kernels/cpu/packed_embedding.cpp
   kernels/cpu/prepack.cpp
+  kernels/reference/bags.cpp
   kernels/reference/decode.cpp
   kernels/reference/matmul.cpp
   kernels/reference/quantize.cpp
@@ -29,6 +31,7 @@ lowbit_add_objects(lowbit_baseline
   src/api/call.cpp
   src/api/context.cpp
   src/api/embedding.cpp
+  src/api/lookup.cpp
   src/api/matmul.cpp
   src/api/quantize.cpp
   src/api/quantize_options.cpp
@@ -44,15 +47,20 @@ lowbit_add_objects(lowbit_baseline
   src/runtime/thread_pool.cpp)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
+set(lowbit_codec_sources
+  kernels/cpu/codecs/deepspeed.cpp
+  kernels/cpu/codecs/fp8.cpp
+  kernels/cpu/codecs/mx4.cpp
+  kernels/cpu/codecs/streams.cpp
+  kernels/cpu/codecs/torchao.cpp)
+
 # Compiles the shared CPU loops, and an instruction set's own SOURCES, with its FLAGS.
 function(lowbit_add_isa name)
   cmake_parse_arguments(isa "" "" "FLAGS;SOURCES" ${ARGN})
-  lowbit_add_objects(lowbit_${name} ${isa_SOURCES}
-    kernels/cpu/codecs/deepspeed.cpp
-    kernels/cpu/codecs/fp8.cpp
-    kernels/cpu/codecs/mx4.cpp
-    kernels/cpu/codecs/streams.cpp
-    kernels/cpu/codecs/torchao.cpp
+  lowbit_add_objects(lowbit_${name} ${isa_SOURCES} ${lowbit_codec_sources}
+    kernels/cpu/bags.cpp
+    kernels/cpu/bags_fbgemm.cpp
+    kernels/cpu/bags_fbgemm_bytes.cpp
     kernels/cpu/decode.cpp
     kernels/cpu/floats.cpp
     kernels/cpu/matmul_float.cpp
@@ -64,6 +72,14 @@ function(lowbit_add_isa name)
   target_compile_definitions(lowbit_options INTERFACE LOWBIT_HAS_${upper})
   set(lowbit_objects ${lowbit_objects} $<TARGET_OBJECTS:lowbit_${name}> PARENT_SCOPE)
 endfunction()
+
+# A codec's work on a vector is one long chain of steps. Unless asked, GCC leaves the chains of
+# neighbouring vectors one after another, and turns short copy loops into slow string instructions.
+set(lowbit_gcc_codec_flags -fschedule-insns -fsched-pressure -fno-tree-loop-distribute-patterns)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(${lowbit_codec_sources} PROPERTIES
+    COMPILE_OPTIONS "${lowbit_gcc_codec_flags}")
+endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   lowbit_add_isa(avx2 FLAGS -mavx2 -mfma -mf16c SOURCES kernels/cpu/avx2/matmul_i8_u4.cpp)

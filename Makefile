@@ -1,11 +1,15 @@
+.NOTPARALLEL:
+
 # Each target installs what it needs: Debian packages, and Python ones under build/.
 
 PYTHON ?= python3
 VENV := build/venv
 GGML := build/ggml
+UPSTREAM := build/upstream
 NEED := scripts/need-packages
 
-.PHONY: demo test lint sanitize portability bench fixtures format tools package dev clean
+.PHONY: demo test lint sanitize portability differential bench bench-matmul bench-embedding \
+  fixtures format tools package upstream dev bench-programs clean
 
 demo: package
 	$(VENV)/bin/python bindings/examples/demo.py $(if $(MODEL),"$(MODEL)")
@@ -23,8 +27,24 @@ $(VENV)/installed: requirements-dev.txt | tools
 	touch $@
 
 # The package as users get it. Only the build folder is kept, so that rebuilding is quick.
+INSTALL_WHEEL := install --quiet --no-deps --force-reinstall build/dist/*.whl
 package: $(VENV)/installed
-	$(VENV)/bin/pip install --quiet --no-build-isolation --no-deps --config-settings=build-dir=build/wheel .
+	rm -rf build/dist
+	$(VENV)/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/dist \
+	  --config-settings=build-dir=build/wheel .
+	$(VENV)/bin/pip $(INSTALL_WHEEL)
+
+# PyTorch, FBGEMM and the rest: about 5 GB, so `make test` does without.
+$(UPSTREAM)/installed: tests/fixtures/requirements.txt | tools
+	$(PYTHON) -m venv $(UPSTREAM)
+	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir -r $< pytest
+	touch $@
+
+upstream: package $(UPSTREAM)/installed
+	$(UPSTREAM)/bin/pip $(INSTALL_WHEEL)
+
+differential: upstream
+	$(UPSTREAM)/bin/python -m pytest tests/differential
 
 dev: tools
 	@$(NEED) libgtest-dev catch2 binutils
@@ -45,12 +65,12 @@ portability: dev
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp')
 
 lint: dev $(VENV)/installed $(GGML)/installed
-	@$(NEED) clang-format clang-tidy git
+	@$(NEED) clang clang-format clang-tidy git
 	clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	cmake --preset dev -B build/lint -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) >/dev/null
+	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) >/dev/null
 	printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
 
 format: $(VENV)/installed
@@ -63,15 +83,22 @@ $(GGML)/installed: bench/build-ggml | $(VENV)/installed
 	bench/build-ggml $(VENV)/bin/pip $(GGML)
 	touch $@
 
-bench: $(GGML)/installed
+bench-programs: $(GGML)/installed
 	cmake --preset release -B build/bench -G Ninja -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML)
 	cmake --build build/bench
+
+bench: bench-matmul bench-embedding
+
+bench-matmul: bench-programs
 	build/bench/bench/matmul
 
-fixtures: tools
-	$(PYTHON) -m venv build/upstream
-	build/upstream/bin/pip install --quiet -r tests/fixtures/requirements.txt
-	build/upstream/bin/python tests/fixtures/generate.py
+bench-embedding: bench-programs upstream
+	$(UPSTREAM)/bin/python bench/embedding.py
+	$(UPSTREAM)/bin/python bench/conversion.py
+	build/bench/bench/lookup
+
+fixtures: $(UPSTREAM)/installed
+	$(UPSTREAM)/bin/python tests/fixtures/generate.py
 
 clean:
 	rm -rf build

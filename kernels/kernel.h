@@ -28,10 +28,6 @@ struct Schedule {
 
 constexpr int64_t kWorkspaceAlignment = 64;
 
-// What `run` returns if all went well. Otherwise it stops, and returns the position of the first
-// bad input among its items.
-constexpr int64_t kNoFault = -1;
-
 template <class Problem>
 struct Kernel {
   const char* name;
@@ -40,7 +36,7 @@ struct Kernel {
   // A sentence, or null if the kernel applies. With no function, it always does.
   const char* (*why_not)(const Problem&) = nullptr;
   Schedule (*schedule)(const Problem&);
-  void (*prepare)(const Problem&, uint8_t* workspace, int64_t begin, int64_t end) = nullptr;
+  int64_t (*prepare)(const Problem&, uint8_t* workspace, int64_t begin, int64_t end) = nullptr;
   int64_t (*run)(const Problem&, const uint8_t* workspace, int64_t begin, int64_t end);
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/codec/group.h"
+#include "kernels/lookup.h"
 
 namespace lowbit {
 
@@ -19,14 +20,43 @@ struct DequantizeProblem {
   Dense out;
 };
 
-constexpr int64_t kPrunedRow = -1;
+// Faults with the place of an index that names no row, or of a row of x that cannot be held. It
+// writes nothing to the table unless all is well.
+struct UpdateProblem {
+  static constexpr const char* kOperation = "update";
+  QuantizeProblem staged;  // its output is laid out for the workspace, and has no data yet
+  Dense rows;
+  Matrix table;
+};
 
-// Faults with the place of an index that names no row.
+// This and the next two fault with the place of a bad index. They refer to their operands because
+// copying them would be a good part of the cost of looking up one row.
 struct EmbeddingProblem {
   static constexpr const char* kOperation = "embedding";
-  Matrix table;
-  Dense indices;
+  const Lookup& lookup;
+  const Dense& out;
+};
+
+struct PackedEmbeddingProblem {
+  static constexpr const char* kOperation = "packed_embedding";
+  const Lookup& lookup;
+  const Matrix& out;
+};
+
+enum class Pooling : int32_t { kSum = 1, kMean, kMax };  // numbered as in lowbit.h
+
+struct EmbeddingBagProblem {
+  static constexpr const char* kOperation = "embedding_bag";
+  const Lookup& lookup;
+  Pooling pooling;
+  Dense weights;
   Dense out;
+
+  // Roughly: it takes the features to have equal shares of the indices.
+  LOWBIT_INLINE double values_touched() const {
+    return (double(lookup.indices.cols) / double(lookup.feature_count) + double(out.rows)) *
+           double(out.cols);
+  }
 };
 
 // The first three are numbered as in lowbit.h.

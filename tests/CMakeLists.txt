@@ -3,6 +3,7 @@ find_package(Catch2 REQUIRED)
 
 # The kernel tests are built from the library's own objects, so that they can walk its lists.
 add_executable(unit_tests ${lowbit_objects}
+  unit/bags_test.cpp
   unit/codec_test.cpp
   unit/decode_test.cpp
   unit/matmul_test.cpp
@@ -20,6 +21,7 @@ add_executable(abi_tests
   abi/exec_test.cpp
   abi/format_test.cpp
   abi/main.cpp
+  abi/tables_test.cpp
   abi/refusal_test.cpp)
 target_compile_definitions(abi_tests PRIVATE LOWBIT_LIBRARY_PATH="$<TARGET_FILE:lowbit>")
 target_link_libraries(abi_tests PRIVATE lowbit_options Catch2::Catch2 ${CMAKE_DL_LIBS})

@@ -302,8 +302,9 @@ enum { /* recipe: which of upstream's ways to choose a scale; docs/formats.md ha
 
 typedef struct lowbit_quantize_args {
   uint64_t struct_size;
-  lowbit_dense x;           /* [rows, cols], f32, f16 or bf16 */
+  lowbit_dense x;           /* [rows, cols], f32, f16 or bf16; with `rows`, [n, cols] */
   const lowbit_tensor *out; /* [rows, cols]; its planes are written */
+  lowbit_dense rows;        /* optional; [1, n], int32 or int64: the rows of out to replace */
   const lowbit_exec *exec;
   int32_t rounding; /* mx4 only */
   int32_t recipe;   /* FP8 and torchao only */
@@ -317,7 +318,11 @@ typedef struct lowbit_quantize_args {
  * FP8 stores NaN as NaN. Every other format gives LOWBIT_UNREPRESENTABLE for a NaN, an Inf, or a
  * scale or bias that overflows its type, with the first bad row as the error's position:
  *   "quantize: x[3, 17] is NaN, which mx4:group=32 cannot hold (row 3)"
- * An option that the format has no use for is an error. */
+ * An option that the format has no use for is an error.
+ *
+ * With `rows`, out[rows[i]] = quantize(x)[i], and of repeats the last wins. The other rows keep
+ * their bytes, and if the call fails they all do. The format's groups must not span rows. Nobody
+ * may read the tensor meanwhile. */
 LOWBIT_API lowbit_status lowbit_quantize(lowbit_context *context, const lowbit_quantize_args *args,
                                          lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_quantize_query(lowbit_context *context,
@@ -341,24 +346,94 @@ LOWBIT_API lowbit_status lowbit_dequantize_query(lowbit_context *context,
 
 /* ---- Lookup ---------------------------------------------------------------------------------- */
 
+enum { /* bad_indices: what an index outside [-1, rows) does. It is never followed. */
+       LOWBIT_BAD_INDICES_FAIL =
+           1, /* LOWBIT_OUT_OF_RANGE, with its place as the position; default */
+       LOWBIT_BAD_INDICES_SKIP = 2 /* it is left out of its bag, or gives a row of zeros */
+};
+
 typedef struct lowbit_embedding_args {
   uint64_t struct_size;
   const lowbit_tensor *table; /* [rows, cols] */
   lowbit_dense indices;       /* [1, n], int32 or int64; -1 marks a pruned row */
-  lowbit_dense out;           /* [n, cols], f32, f16 or bf16 */
+  lowbit_dense out;           /* [n, cols], f32, f16 or bf16; absent if packed_out is given */
   const lowbit_exec *exec;
+
+  /* [n, cols]: receives the rows still quantized, byte for byte. It has the table's format, whose
+   * groups must not span rows. Two fbgemm formats may differ in params, align and code_align. */
+  const lowbit_tensor *packed_out;
+
+  lowbit_dense skipped; /* optional; [1, 1], int64: set to how many bad indices this call skipped */
+  int32_t bad_indices;
+  int32_t reserved;
 } lowbit_embedding_args;
 
 /* Looks up rows and decodes them:  out[i] = indices[i] == -1 ? 0 : dequantize(table[indices[i]])
  *
- * Values are lowbit_dequantize's, bit for bit. An index outside [-1, rows) is never followed. It
- * gives LOWBIT_OUT_OF_RANGE, with its place in the list as the error's position:
+ * Values are lowbit_dequantize's, bit for bit. A packed row of zeros is one that decodes to zeros.
  *   "embedding: indices[17] is 50257, but table has 50257 rows" */
 LOWBIT_API lowbit_status lowbit_embedding(lowbit_context *context,
                                           const lowbit_embedding_args *args, lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_embedding_query(lowbit_context *context,
                                                 const lowbit_embedding_args *args,
                                                 lowbit_plan *plan, lowbit_error *error);
+
+/* One input of a model: a table, and how its indices are read. Features may share a table. */
+typedef struct lowbit_feature {
+  const lowbit_tensor *table;
+  /* Optional pruning map; [1, unpruned rows], int32 or int64. Index i then means row remap[i],
+   * which may be -1. An index outside the map, or an entry outside [-1, rows), is a bad index. */
+  lowbit_dense remap;
+  int64_t padding_idx; /* an index, before remapping, that is left out as if it were not there */
+  int32_t has_padding_idx; /* 1 if padding_idx is meant */
+  int32_t reserved;
+} lowbit_feature;
+
+enum {                          /* pooling */
+       LOWBIT_POOLING_SUM = 1,  /* the default */
+       LOWBIT_POOLING_MEAN = 2, /* the sum, over the number of indices that were not left out */
+       LOWBIT_POOLING_MAX = 3,  /* by column; a NaN wins */
+       LOWBIT_POOLING_NONE = 4  /* a sequence: one row of output for each index */
+};
+
+typedef struct lowbit_embedding_bag_args {
+  uint64_t struct_size;
+  const lowbit_feature *features; /* F of them, in host memory */
+  int64_t feature_count;          /* at least 1 */
+  lowbit_dense indices;           /* [1, n], int32 or int64, each local to its feature's table */
+
+  /* [1, F * B + 1], int32 or int64, for a batch of B. Sample b's bag for feature f is the indices
+   * from offsets[f * B + b] up to the next offset. They start at 0, never fall, and end at n. */
+  lowbit_dense offsets;
+
+  lowbit_dense weights; /* optional, for sum and mean; [1, n], f32, f16 or bf16 */
+
+  /* f32, f16 or bf16. [B, all the features' cols], side by side in order. For a sequence, the
+   * tables are equally wide and it is [n, cols]. */
+  lowbit_dense out;
+
+  const lowbit_exec *exec;
+  const lowbit_tensor *packed_out; /* for a sequence; this and the next two are as in embedding */
+  lowbit_dense skipped;
+  int32_t bad_indices;
+  int32_t pooling;
+  int32_t omit_last_offset; /* 1: offsets is [1, F * B], and the last bag runs to n */
+  int32_t reserved;
+} lowbit_embedding_bag_args;
+
+/* Looks up bags of rows in one or many tables, of any formats and widths, and pools each bag:
+ *
+ *   out[b, feature f's columns] = pool over i in bag (f, b) of weights[i] * table_f[indices[i]]
+ *
+ * A pruned row (-1) is a row of zeros, so it counts in a mean and a max. An empty bag gives zeros.
+ * Sums are taken in f32. No input is ever changed. Bad offsets are LOWBIT_INVALID_ARGUMENT under
+ * either policy, with the place of the first as the position. The call needs no workspace. */
+LOWBIT_API lowbit_status lowbit_embedding_bag(lowbit_context *context,
+                                              const lowbit_embedding_bag_args *args,
+                                              lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_embedding_bag_query(lowbit_context *context,
+                                                    const lowbit_embedding_bag_args *args,
+                                                    lowbit_plan *plan, lowbit_error *error);
 
 /* ---- Matmul ---------------------------------------------------------------------------------- */
 

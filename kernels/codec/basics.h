@@ -45,6 +45,11 @@ LOWBIT_INLINE constexpr T clamp(T value, T low, T high) {
 LOWBIT_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 LOWBIT_INLINE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+// Where one of `parts` nearly equal parts of `total` starts.
+LOWBIT_INLINE constexpr int64_t part_start(int64_t total, int64_t parts, int64_t part) {
+  return total / parts * part + total % parts * part / parts;
+}
+
 LOWBIT_INLINE float abs(float value) { return __builtin_fabsf(value); }
 LOWBIT_INLINE float round_even(float value) { return __builtin_rintf(value); }
 LOWBIT_INLINE bool is_nan(float value) { return __builtin_isnan(value) != 0; }

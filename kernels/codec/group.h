@@ -10,7 +10,7 @@
 //   set_code(col, code)        stores a code, in a row whose bytes started as zero
 //   clear_padding()            zeroes the row's bytes that hold neither codes nor parameters
 //
-// Every instruction set calls the same fit(), so they all choose the same parameters.
+// SIMD kernels call the same fit(), except where short groups make it worth a vector twin.
 #pragma once
 
 #include "kernels/codec/matrix.h"
@@ -53,9 +53,12 @@ struct GroupStats {
   LOWBIT_INLINE bool finite() const { return !has_nan && peak() < kInfinity; }
 };
 
+LOWBIT_INLINE bool uses_mean_magnitude(const Format& format) {
+  return format.bits == 1 && format.scheme == Scheme::kInt && !format.has_zeros;
+}
+
 LOWBIT_INLINE bool needs_mean_magnitude(const Format& format, const GroupStats& stats) {
-  return format.bits == 1 && format.scheme == Scheme::kInt && !format.has_zeros && stats.finite() &&
-         stats.peak() > 0;
+  return uses_mean_magnitude(format) && stats.finite() && stats.peak() > 0;
 }
 
 // The mean of |x| is summed in whole units of peak / 2^20, so that no order of summing changes it.

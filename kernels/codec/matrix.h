@@ -29,6 +29,8 @@ struct Format {
   bool params_in_front = false;
   int row_align = 1;
   int code_align = 1;
+
+  bool operator==(const Format&) const = default;
 };
 
 // Which codec reads the bytes. Prepack changes a tensor's layout and keeps its format.
@@ -61,6 +63,22 @@ struct Matrix {
 // In the order of lowbit.h's roles.
 constexpr Plane Matrix::*kPlanes[] = {&Matrix::data, &Matrix::scales, &Matrix::zeros};
 
+LOWBIT_INLINE int64_t extent(const Plane& plane) {
+  return plane.rows == 0 ? 0 : (plane.rows - 1) * plane.stride + plane.row_bytes;
+}
+
+LOWBIT_INLINE int64_t total_bytes(const Matrix& matrix) {
+  return extent(matrix.data) + extent(matrix.scales) + extent(matrix.zeros);
+}
+
+// The matrix with its planes one after another from `start`.
+LOWBIT_INLINE Matrix placed_at(Matrix matrix, uint8_t* start) {
+  matrix.data.data = start;
+  matrix.scales.data = matrix.data.data + extent(matrix.data);
+  matrix.zeros.data = matrix.scales.data + extent(matrix.scales);
+  return matrix;
+}
+
 struct Dense {
   uint8_t* data;
   DType dtype;  // kNone if the argument is absent
@@ -72,6 +90,7 @@ struct Dense {
   LOWBIT_INLINE uint8_t* row(int64_t index) const { return data + index * stride; }
   LOWBIT_INLINE uint8_t* at(int64_t r, int64_t c) const { return row(r) + c * size_of(dtype); }
   LOWBIT_INLINE float get(int64_t r, int64_t c) const { return load_float(dtype, row(r), c); }
+  LOWBIT_INLINE int64_t integer(int64_t c) const { return load_integer(dtype, data, c); }
   LOWBIT_INLINE void set(int64_t r, int64_t c, float value) const {
     store_float(dtype, row(r), c, value);
   }

@@ -75,7 +75,7 @@ struct Mx4Codec {
     return uint8_t((bits_of(x) >> 31 << 3) | magnitude);
   }
 
- private:
+ protected:
   // Added to the peak's bits, this carries into the exponent exactly when the mode rounds up.
   LOWBIT_INLINE uint32_t round_up_margin(int64_t group, const QuantizeOptions& options) const {
     constexpr uint32_t kOne = 1U << kFloatFractionBits;

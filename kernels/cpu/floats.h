@@ -61,19 +61,26 @@ LOWBIT_INLINE const float* floats_of(const Dense& x, int64_t row, int64_t col, i
   return buffer;
 }
 
+enum class Stores { kCached, kStreamed };
+
 // Sets out[i...] = vector_at(i) over [begin, end). The last vector may spill past `end`, where the
 // caller's next run will overwrite it, but never past `limit`.
-template <class VectorAt>
+template <Stores How, class VectorAt>
 LOWBIT_INLINE void fill_floats(float* out, int64_t begin, int64_t end, int64_t limit,
                                VectorAt vector_at) {
+  const auto put = [out](int64_t at, F32 values) {
+    if constexpr (How == Stores::kStreamed) return stream(out + at, values);
+    store(out + at, values);
+  };
   int64_t i = begin;
-  for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
-    for (int64_t v = 0; v < 4; ++v) store(out + i + v * kLanes, vector_at(i + v * kLanes));
+  for (int64_t left = end - begin; left >= 4 * kLanes; left -= 4 * kLanes, i += 4 * kLanes) {
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < 4; ++v) put(i + v * kLanes, vector_at(i + v * kLanes));
   }
   for (; i < end; i += kLanes) {
     const F32 values = vector_at(i);
     if (i + kLanes <= limit) {
-      store(out + i, values);
+      put(i, values);
     } else {
       copy_short(out + i, &values, (limit - i) * int64_t{sizeof(float)});
     }

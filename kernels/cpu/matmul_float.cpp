@@ -44,11 +44,11 @@ void round_through_int8(float* values, int64_t width) {
 
 void round_through_fp8(Scheme scheme, const Fp8Scaling& scaling, float* values, int64_t count) {
   with_fp8_type(scheme, [&]<Scheme Type>(Fp8Tag<Type>) {
-    alignas(kVectorBytes) uint8_t codes[kChunk];
-    fill_codes(codes, 0, count, [&](int64_t i) {
-      return fp8_codes<Type>(apply_fp8_multiplier(load<F32>(values + i), scaling.multiplier));
+    alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
+    fill_codes(codes, 0, count, {values, 0, 0}, [&](int64_t i, int64_t step) {
+      return fp8_codes<Type>({values + i, step}, scaling.multiplier, /*plain=*/false);
     });
-    decode_fp8<Type>(codes, count, scaling.scale, values);
+    decode_fp8<Type, Stores::kCached>(codes, count, scaling.scale, values);
   });
 }
 
@@ -72,8 +72,9 @@ void prepare_row(const MatmulProblem& p, float* workspace, int64_t m) {
   }
 }
 
-void prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
+int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
   for (int64_t m = begin; m < end; ++m) prepare_row(p, reinterpret_cast<float*>(workspace), m);
+  return kNoFault;
 }
 
 using Panel = float[kPanelN][kChunk];

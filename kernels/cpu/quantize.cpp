@@ -1,5 +1,6 @@
 #include "kernels/cpu/codecs/chunk_codec.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/update.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
@@ -27,5 +28,8 @@ constinit const Kernel<QuantizeProblem> kQuantize = {.name = "quantize." LOWBIT_
                                                      .why_not = why_not,
                                                      .schedule = schedule,
                                                      .run = run};
+
+constinit const Kernel<UpdateProblem> kUpdate =
+    update_kernel<schedule, run, why_not>("update." LOWBIT_ISA_NAME, kIsaFeatures);
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -16,18 +16,7 @@ constexpr int64_t kChunk = 512;
 // Room past a buffer's end, so that its last vector may be a whole one.
 constexpr int64_t kSlack = 4 * kLanes;
 
-constexpr int64_t kCacheLine = 64;
-
 LOWBIT_INLINE F32 magnitude_of(F32 value) { return F32(U32(value) & ~kFloatSign); }
-
-// A prefetch cannot fault, so the range may run past a buffer. It is kept as an integer because a
-// pointer may not.
-LOWBIT_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes = 1) {
-  const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;
-  for (int64_t at = 0; at < bytes; at += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(start + at));  // NOLINT(*-no-int-to-ptr)
-  }
-}
 
 // memcpy for less than a vector, where a call would cost more than the copy.
 LOWBIT_INLINE void copy_short(void* to, const void* from, int64_t bytes) {

@@ -28,16 +28,10 @@ Schedule schedule_embedding(const EmbeddingProblem& p) {
 
 int64_t embedding(const EmbeddingProblem& p, const uint8_t* /*workspace*/, int64_t begin,
                   int64_t end) {
-  for (int64_t i = begin; i < end; ++i) {
-    const int64_t row = load_integer(p.indices.dtype, p.indices.data, i);
-    if (row < kPrunedRow || row >= p.table.rows) return i;
-    if (row == kPrunedRow) {
-      for (int64_t col = 0; col < p.out.cols; ++col) p.out.set(i, col, 0);
-    } else {
-      decode_row(p.table, row, p.out, i);
-    }
-  }
-  return kNoFault;
+  return for_each_row(p.lookup, begin, end, [&](int64_t place, const Matrix& table, int64_t row) {
+    if (row >= 0) return decode_row(table, row, p.out, place);
+    for (int64_t col = 0; col < p.out.cols; ++col) p.out.set(place, col, 0);
+  });
 }
 
 }  // namespace

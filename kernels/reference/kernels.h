@@ -6,8 +6,10 @@
 namespace lowbit::reference {
 
 extern const Kernel<QuantizeProblem> kQuantize;
+extern const Kernel<UpdateProblem> kUpdate;
 extern const Kernel<DequantizeProblem> kDequantize;
 extern const Kernel<EmbeddingProblem> kEmbedding;
+extern const Kernel<EmbeddingBagProblem> kEmbeddingBag;
 extern const Kernel<MatmulProblem> kMatmul;
 
 }  // namespace lowbit::reference

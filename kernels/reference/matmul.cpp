@@ -26,7 +26,7 @@ void round_to_fp8(const MatmulProblem& p, int64_t row, float* values) {
   }
 }
 
-void prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
+int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     float* values = reinterpret_cast<float*>(workspace) + row * p.k();
     switch (p.activations) {
@@ -40,6 +40,7 @@ void prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t 
                        [&](int64_t col, float value) { values[col] = value; });
     }
   }
+  return kNoFault;
 }
 
 // Each decoded piece of a weight row serves this many rows of x.

@@ -1,5 +1,6 @@
 #include "kernels/reference/kernels.h"
 #include "kernels/reference/values.h"
+#include "kernels/update.h"
 
 namespace lowbit::reference {
 namespace {
@@ -57,5 +58,8 @@ int64_t run(const QuantizeProblem& p, const uint8_t* /*workspace*/, int64_t begi
 
 constinit const Kernel<QuantizeProblem> kQuantize = {
     .name = "quantize.reference", .schedule = schedule, .run = run};
+
+constinit const Kernel<UpdateProblem> kUpdate =
+    update_kernel<schedule, run>("update.reference", kNoFeatures);
 
 }  // namespace lowbit::reference

@@ -32,6 +32,21 @@ inline void require_zero(int32_t reserved, const char* name) {
   }
 }
 
+inline bool read_flag(int32_t flag, const char* name) {
+  if (flag != 0 && flag != 1)
+    fail(LOWBIT_INVALID_ARGUMENT, "%s is %d, but must be 0 or 1", name, flag);
+  return flag == 1;
+}
+
+// An enumerator from 1 to `last`; 0 gives the first, which is the default.
+inline int32_t read_choice(int32_t choice, int32_t last, const char* name) {
+  if (choice < 0 || choice > last) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%s is %d, which is none of lowbit.h's constants for it", name,
+         choice);
+  }
+  return choice == 0 ? 1 : choice;
+}
+
 // Checks the device and index of a context or tensor.
 void require_cpu(int32_t device, int32_t index);
 
@@ -39,14 +54,21 @@ void require_cpu(int32_t device, int32_t index);
 void read_resized(const void* theirs, void* ours, size_t our_size, const char* name);
 void write_resized(const void* ours, size_t our_size, void* theirs, const char* name);
 
+// Their struct itself if it has our size, else `resized`.
 template <class T>
-T read_struct(const T* theirs, const char* name) {
+const T& view_struct(const T* theirs, T& resized, const char* name) {
   uint64_t size = 0;
   std::memcpy(&size, require(theirs, name), sizeof size);
   if (size == sizeof(T)) return *theirs;
-  T ours = {};
-  read_resized(theirs, &ours, sizeof ours, name);
-  return ours;
+  resized = {};
+  read_resized(theirs, &resized, sizeof resized, name);
+  return resized;
+}
+
+template <class T>
+T read_struct(const T* theirs, const char* name) {
+  T resized;
+  return view_struct(theirs, resized, name);
 }
 
 template <class T>

@@ -9,44 +9,57 @@ namespace lowbit {
 // A buffer's name in messages: an argument, and for a tensor the plane.
 struct BufferName {
   const char* argument;
-  const char* plane = "";
+  const char* plane;
 };
 
 constexpr const char* kPlaneSuffixes[] = {".data", ".scales", ".zeros"};
 
 // Gives `rows` rows of `row_bytes` at `data`, with a stride of 0 resolved. Kernels may do
 // arithmetic on the result's pointer even if it is empty. With `may_be_null`, a null buffer passes.
-Plane check_buffer(BufferName name, void* data, uint64_t bytes, int64_t stride, int64_t rows,
-                   int64_t row_bytes, bool may_be_null = false);
-
-inline int64_t extent(const Plane& plane) {
-  return plane.rows == 0 ? 0 : (plane.rows - 1) * plane.stride + plane.row_bytes;
+LOWBIT_INLINE Plane check_buffer(BufferName name, void* data, uint64_t bytes, int64_t stride,
+                                 int64_t rows, int64_t row_bytes, bool may_be_null = false) {
+  if (stride < 0 || (stride != 0 && stride < row_bytes && rows > 1)) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%s%s has a row_stride of %lld, but its rows are %lld bytes",
+         name.argument, name.plane, ll(stride), ll(row_bytes));
+  }
+  if (rows == 0 || row_bytes == 0) {
+    static uint8_t nothing;  // never touched; it only keeps null out of pointer arithmetic
+    return {&nothing, 0, rows, row_bytes};
+  }
+  const Plane plane = {static_cast<uint8_t*>(data), rows > 1 ? max(stride, row_bytes) : row_bytes,
+                       rows, row_bytes};
+  uintptr_t end = 0;
+  if (!product_fits(rows, plane.stride) ||
+      __builtin_add_overflow(reinterpret_cast<uintptr_t>(data), extent(plane), &end)) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the size of %s%s overflows: %lld rows, %lld bytes apart",
+         name.argument, name.plane, ll(rows), ll(plane.stride));
+  }
+  if (data == nullptr) {
+    if (may_be_null) return plane;
+    fail(LOWBIT_INVALID_ARGUMENT, "the pointer of %s%s is NULL", name.argument, name.plane);
+  }
+  if (bytes < uint64_t(extent(plane))) {
+    fail(LOWBIT_BUFFER_TOO_SMALL, "%s%s has %llu bytes, but needs %lld", name.argument, name.plane,
+         ull(bytes), ll(extent(plane)));
+  }
+  return plane;
 }
 
-// For two buffers whose extents meet. Rows with the same stride may be interleaved, as with two
-// column ranges of one array.
-bool rows_interleave(const Plane& a, const Plane& b);
-
-inline bool overlap(const Plane& a, const Plane& b) {
-  const auto start = [](const Plane& plane) { return reinterpret_cast<uintptr_t>(plane.data); };
-  return start(a) < start(b) + extent(b) && start(b) < start(a) + extent(a) &&
-         !rows_interleave(a, b);
-}
+inline uintptr_t start_of(const Plane& buffer) { return reinterpret_cast<uintptr_t>(buffer.data); }
+inline uintptr_t end_of(const Plane& buffer) { return start_of(buffer) + extent(buffer); }
 
 // The buffers that a call will write. Add them all before checking any input.
 class Outputs {
  public:
-  void add(BufferName name, const Plane& buffer) {
-    if (is_void(buffer)) return;
+  LOWBIT_INLINE void add(BufferName name, const Plane& buffer) {
     check_apart(name, buffer);
     outputs_[count_++] = {name, buffer};
+    start_ = min(start_, start_of(buffer));
+    end_ = max(end_, end_of(buffer));
   }
 
-  void check_apart(BufferName name, const Plane& buffer) const {
-    if (is_void(buffer)) return;
-    for (int i = 0; i < count_; ++i) {
-      if (overlap(outputs_[i].buffer, buffer)) fail_overlap(outputs_[i].name, name);
-    }
+  LOWBIT_INLINE void check_apart(BufferName name, const Plane& buffer) const {
+    if (start_of(buffer) < end_ && start_ < end_of(buffer)) check_each(name, buffer);
   }
 
  private:
@@ -55,11 +68,10 @@ class Outputs {
     Plane buffer;
   };
 
-  static bool is_void(const Plane& buffer) {
-    return buffer.data == nullptr || buffer.rows == 0 || buffer.row_bytes == 0;
-  }
-  [[noreturn]] static void fail_overlap(BufferName output, BufferName other);
+  void check_each(BufferName name, const Plane& buffer) const;
 
+  uintptr_t start_ = UINTPTR_MAX;  // these two enclose them all
+  uintptr_t end_ = 0;
   Output outputs_[5];  // at most the workspace, a tensor's planes and one more
   int count_ = 0;
 };

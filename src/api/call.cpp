@@ -2,8 +2,6 @@
 
 #include <iterator>
 
-#include "src/format/descriptor.h"
-
 namespace lowbit {
 namespace {
 
@@ -26,40 +24,13 @@ void check_exec(const lowbit_exec& exec) {
 // A caller's workspace may start anywhere, so it is asked for with room to align.
 int64_t with_alignment(int64_t bytes) { return bytes > 0 ? bytes + kWorkspaceAlignment - 1 : 0; }
 
-Dense dense_over(const Plane& buffer, const lowbit_dense& dense) {
-  return {buffer.data, DType(dense.dtype), dense.rows, dense.cols, buffer.stride};
-}
-
 }  // namespace
 
-Call::Call(lowbit_context* context, const lowbit_exec* exec, lowbit_plan* plan)
-    : context_(*require(context, "context")), plan_(plan) {
-  if (exec == nullptr) return;
+void Call::read_exec(const lowbit_exec* exec) {
   exec_ = read_struct(exec, "exec");
   check_exec(exec_);
   const auto bytes = int64_t(min<uint64_t>(exec_.workspace_bytes, kLargestSize));
   output("exec.workspace", exec_.workspace, exec_.workspace_bytes, bytes);
-}
-
-Plane Call::check_dense(const char* name, const lowbit_dense& dense, Holds holds) const {
-  require_zero(dense.reserved, name);
-  const auto dtype = DType(dense.dtype);
-  const bool floats = holds == Holds::kFloats;
-  const Choices allowed =
-      floats ? Choices{DType::kF32, DType::kF16, DType::kBF16} : Choices{DType::kI32, DType::kI64};
-  if (!allowed.has(dtype)) {
-    fail(LOWBIT_INVALID_ARGUMENT, "%s.dtype is %d (%s), but must be %s", name, dense.dtype,
-         dtype_name(dtype), floats ? "f32, f16 or bf16" : "int32 or int64");
-  }
-  check_shape(name, dense.rows, dense.cols);
-  return check_buffer({name}, dense.data, dense.bytes, dense.row_stride, dense.rows,
-                      dense.cols * size_of(dtype), is_query());
-}
-
-Dense Call::output(const char* name, const lowbit_dense& dense) {
-  const Plane buffer = check_dense(name, dense, Holds::kFloats);
-  outputs_.add({name}, buffer);
-  return dense_over(buffer, dense);
 }
 
 const Matrix& Call::output(const char* name, const lowbit_tensor* tensor) {
@@ -73,23 +44,9 @@ const Matrix& Call::output(const char* name, const lowbit_tensor* tensor) {
 }
 
 uint8_t* Call::output(const char* name, void* data, uint64_t bytes, int64_t needed) {
-  const Plane buffer = check_buffer({name}, data, bytes, 0, 1, needed, is_query());
-  outputs_.add({name}, buffer);
+  const Plane buffer = check_buffer({name, ""}, data, bytes, 0, 1, needed, is_query());
+  outputs_.add({name, ""}, buffer);
   return buffer.data;
-}
-
-Dense Call::input(const char* name, const lowbit_dense& dense, Holds holds) const {
-  const Plane buffer = check_dense(name, dense, holds);
-  outputs_.check_apart({name}, buffer);
-  return dense_over(buffer, dense);
-}
-
-const Matrix& Call::input(const char* name, const lowbit_tensor* tensor) const {
-  const Matrix& matrix = require(tensor, name)->matrix;
-  for (size_t i = 0; i < std::size(kPlanes); ++i) {
-    outputs_.check_apart({name, kPlaneSuffixes[i]}, matrix.*kPlanes[i]);
-  }
-  return matrix;
 }
 
 void Call::answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const {

@@ -6,28 +6,75 @@
 #include "src/api/boundary.h"
 #include "src/api/buffers.h"
 #include "src/api/handles.h"
+#include "src/format/descriptor.h"
 #include "src/runtime/executor.h"
 
 namespace lowbit {
 
-enum class Holds { kFloats, kIndices };
+enum class Holds { kFloats, kIndices, kCount };
 
-// Outputs must be declared before inputs, which are checked against them.
+struct Allowed {
+  Choices dtypes;
+  const char* names;
+};
+
+// In the order of Holds.
+constexpr Allowed kAllowed[] = {{{DType::kF32, DType::kF16, DType::kBF16}, "f32, f16 or bf16"},
+                                {{DType::kI32, DType::kI64}, "int32 or int64"},
+                                {{DType::kI64}, "int64"}};
+
+// For a Dense or a Matrix.
+template <class Operand>
+void require_shape(const char* name, const Operand& operand, int64_t rows, int64_t cols) {
+  if (operand.rows == rows && operand.cols == cols) return;
+  fail(LOWBIT_INVALID_ARGUMENT, "%s is [%lld, %lld], but must be [%lld, %lld]", name,
+       ll(operand.rows), ll(operand.cols), ll(rows), ll(cols));
+}
+
+// Outputs must be declared before inputs, which are checked against them. The checks that every
+// call makes are inline, since they are most of the cost of a small one.
 class Call {
  public:
   // With a `plan`, this is a query.
-  Call(lowbit_context* context, const lowbit_exec* exec, lowbit_plan* plan);
+  Call(lowbit_context* context, const lowbit_exec* exec, lowbit_plan* plan)
+      : context_(*require(context, "context")), plan_(plan) {
+    if (exec != nullptr) read_exec(exec);
+  }
 
   bool is_query() const { return plan_ != nullptr; }
   const lowbit_exec& exec() const { return exec_; }
   const Registry& registry() const { return context_.registry; }
 
-  Dense output(const char* name, const lowbit_dense& dense);
+  LOWBIT_INLINE Dense output(const char* name, const lowbit_dense& dense,
+                             Holds holds = Holds::kFloats) {
+    const Plane buffer = check_dense(name, dense, holds);
+    outputs_.add({name, ""}, buffer);
+    return {buffer.data, DType(dense.dtype), dense.rows, dense.cols, buffer.stride};
+  }
   const Matrix& output(const char* name, const lowbit_tensor* tensor);
   uint8_t* output(const char* name, void* data, uint64_t bytes, int64_t needed);
 
-  Dense input(const char* name, const lowbit_dense& dense, Holds holds = Holds::kFloats) const;
-  const Matrix& input(const char* name, const lowbit_tensor* tensor) const;
+  LOWBIT_INLINE Dense input(const char* name, const lowbit_dense& dense,
+                            Holds holds = Holds::kFloats) const {
+    const Plane buffer = check_dense(name, dense, holds);
+    outputs_.check_apart({name, ""}, buffer);
+    return {buffer.data, DType(dense.dtype), dense.rows, dense.cols, buffer.stride};
+  }
+
+  LOWBIT_INLINE const Matrix& input(const char* name, const lowbit_tensor* tensor) const {
+    const Matrix& matrix = require(tensor, name)->matrix;
+    for (size_t i = 0; i < std::size(kPlanes); ++i) {
+      outputs_.check_apart({name, kPlaneSuffixes[i]}, matrix.*kPlanes[i]);
+    }
+    return matrix;
+  }
+
+  // An input that is one row of integers.
+  LOWBIT_INLINE Dense list(const char* name, const lowbit_dense& dense) const {
+    const Dense list = input(name, dense, Holds::kIndices);
+    require_shape(name, list, 1, list.cols);
+    return list;
+  }
 
   // Gives the position of the first bad input, or kNoFault. A query fills its plan instead.
   template <class Problem>
@@ -44,7 +91,20 @@ class Call {
   }
 
  private:
-  Plane check_dense(const char* name, const lowbit_dense& dense, Holds holds) const;
+  LOWBIT_INLINE Plane check_dense(const char* name, const lowbit_dense& dense, Holds holds) const {
+    require_zero(dense.reserved, name);
+    const auto dtype = DType(dense.dtype);
+    const Allowed& allowed = kAllowed[int(holds)];
+    if (!allowed.dtypes.has(dtype)) {
+      fail(LOWBIT_INVALID_ARGUMENT, "%s.dtype is %d (%s), but must be %s", name, dense.dtype,
+           dtype_name(dtype), allowed.names);
+    }
+    check_shape(name, dense.rows, dense.cols);
+    return check_buffer({name, ""}, dense.data, dense.bytes, dense.row_stride, dense.rows,
+                        dense.cols * size_of(dtype), is_query());
+  }
+
+  void read_exec(const lowbit_exec* exec);
   void answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const;
   uint8_t* workspace(int64_t bytes);
 
@@ -60,18 +120,13 @@ inline bool is_absent(const lowbit_dense& dense) {
   return std::memcmp(&dense, &zeros, sizeof dense) == 0;
 }
 
-inline void require_shape(const char* name, const Dense& dense, int64_t rows, int64_t cols) {
-  if (dense.rows == rows && dense.cols == cols) return;
-  fail(LOWBIT_INVALID_ARGUMENT, "%s is [%lld, %lld], but must be [%lld, %lld]", name,
-       ll(dense.rows), ll(dense.cols), ll(rows), ll(cols));
-}
-
 // The body of an operation's entry point: body(call, args).
 template <class Args, class Body>
 lowbit_status perform(const char* operation, lowbit_context* context, const Args* args,
                       lowbit_error* error, Body body, lowbit_plan* plan = nullptr) {
   return guarded(operation, error, [&] {
-    const Args ours = read_struct(args, "args");
+    Args resized;
+    const Args& ours = view_struct(args, resized, "args");
     Call call(context, ours.exec, plan);
     body(call, ours);
   });

@@ -17,16 +17,12 @@ Activations resolve_activations(const lowbit_matmul_args& args, const Format& we
     }
     return Activations::kAlreadyQuantized;
   }
-  if (args.activations < 0 || args.activations > LOWBIT_ACTIVATIONS_FP8) {
-    fail(LOWBIT_INVALID_ARGUMENT, "activations is %d, which is no LOWBIT_ACTIVATIONS constant",
-         args.activations);
-  }
   if (args.activations == LOWBIT_ACTIVATIONS_FP8 &&
       scheme_row(weights.scheme).layout != Layout::kFp8) {
     fail(LOWBIT_INVALID_ARGUMENT, "fp8 activations take the weights' FP8 type, but those are %s",
          name_of(weights).text);
   }
-  return args.activations == 0 ? Activations::kFloat : Activations(args.activations);
+  return Activations(read_choice(args.activations, LOWBIT_ACTIVATIONS_FP8, "activations"));
 }
 
 void matmul(Call& call, const lowbit_matmul_args& args) {
@@ -67,18 +63,12 @@ Matrix prepack(Call& call, const lowbit_prepack_args& args) {
   Matrix target = lay_out_prepacked(source, call.registry().fastest_layout(source));
 
   // Tiles are read by the cache line, so the buffer has room to start on one.
-  int64_t bytes = 0;
-  for (const auto plane : kPlanes) bytes += extent(target.*plane);
+  const int64_t bytes = total_bytes(target);
   const int64_t slack = target.layout == Layout::kU4Tiles ? kWorkspaceAlignment - 1 : 0;
-  uint8_t* next = call.output("buffer", args.buffer, args.buffer_bytes, bytes + slack);
+  uint8_t* start = call.output("buffer", args.buffer, args.buffer_bytes, bytes + slack);
   call.input("tensor", args.tensor);
-  if (!call.is_query()) {
-    next += -reinterpret_cast<uintptr_t>(next) & slack;
-    for (const auto plane : kPlanes) {
-      (target.*plane).data = next;
-      next += extent(target.*plane);
-    }
-  }
+  if (!call.is_query())
+    target = placed_at(target, start + (-reinterpret_cast<uintptr_t>(start) & slack));
   call.run(PrepackProblem{source, target}, bytes + slack);
   return target;
 }

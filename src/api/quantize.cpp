@@ -1,6 +1,8 @@
 // The entry points for quantize and dequantize.
 #include "src/api/call.h"
+#include "src/api/lookup.h"
 #include "src/api/quantize_options.h"
+#include "src/format/geometry.h"
 
 namespace lowbit {
 namespace {
@@ -23,12 +25,26 @@ namespace {
           double(stats.high), format.text, ll(top), p.out.group_rows > 1 ? " and its group" : "");
 }
 
+void update(Call& call, QuantizeProblem staged, const Dense& rows) {
+  const Matrix table = staged.out;
+  require_separate_rows(table);
+  require_shape("x", staged.x, rows.cols, table.cols);
+  staged.out = lay_out(table.format, rows.cols, table.cols);
+  const int64_t place = call.run(UpdateProblem{staged, rows, table});
+  if (place == kNoFault) return;
+  const int64_t row = rows.integer(place);
+  if (row >= 0 && row < table.rows) fail_unrepresentable(staged, place);
+  fail_at(LOWBIT_OUT_OF_RANGE, place, "rows[%lld] is %lld, but out has %lld rows", ll(place),
+          ll(row), ll(table.rows));
+}
+
 void quantize(Call& call, const lowbit_quantize_args& args) {
   require_zero(args.reserved, "args");
   const Matrix& out = call.output("out", args.out);
   const QuantizeProblem problem = {
       call.input("x", args.x), out,
       resolve_options(out.format, args.rounding, args.recipe, args.seed, args.scale_ub)};
+  if (!is_absent(args.rows)) return update(call, problem, call.list("rows", args.rows));
   require_shape("x", problem.x, out.rows, out.cols);
   const int64_t bad_band = call.run(problem);
   if (bad_band != kNoFault) fail_unrepresentable(problem, bad_band);

@@ -1,6 +1,6 @@
 #include "src/api/quantize_options.h"
 
-#include "src/failure.h"
+#include "src/api/boundary.h"
 #include "src/format/name.h"
 #include "src/format/schemes.h"
 
@@ -16,12 +16,11 @@ static_assert(int(Rounding::kStochastic) == LOWBIT_ROUNDING_STOCHASTIC &&
 }
 
 Rounding resolve_rounding(const Format& format, int32_t rounding) {
-  if (rounding == 0) return format.scheme == Scheme::kMx4 ? Rounding::kEven : Rounding::kNone;
-  if (format.scheme != Scheme::kMx4) fail_unused("rounding", format);
-  if (rounding < 1 || rounding > LOWBIT_ROUNDING_STOCHASTIC) {
-    fail(LOWBIT_INVALID_ARGUMENT, "rounding is %d, which is no LOWBIT_ROUNDING constant", rounding);
+  if (format.scheme == Scheme::kMx4) {
+    return Rounding(read_choice(rounding, LOWBIT_ROUNDING_STOCHASTIC, "rounding"));
   }
-  return Rounding(rounding);
+  if (rounding != 0) fail_unused("rounding", format);
+  return Rounding::kNone;
 }
 
 Recipe resolve_recipe(const Format& format, Recipe recipe) {

@@ -36,9 +36,7 @@ lowbit_dense plane_layout(const Format& format, int index, int64_t rows, int64_t
 lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
   const lowbit_format& format = *require(desc.format, "desc.format");
   require_cpu(desc.device, desc.device_index);
-  if (desc.read_only != 0 && desc.read_only != 1) {
-    fail(LOWBIT_INVALID_ARGUMENT, "read_only is %d, but must be 0 or 1", desc.read_only);
-  }
+  const bool read_only = read_flag(desc.read_only, "read_only");
   if (desc.plane_count < 0 || desc.plane_count > kPlaneCount) {
     fail(LOWBIT_INVALID_ARGUMENT, "plane_count is %d, but no format has more than %d planes",
          desc.plane_count, kPlaneCount);
@@ -54,7 +52,7 @@ lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
       fail(LOWBIT_INVALID_ARGUMENT, "%s has no %s plane", format.name.text, name);
     }
     if (plane.data != nullptr) fail(LOWBIT_INVALID_ARGUMENT, "the %s plane is given twice", name);
-    plane = check_buffer({name}, given.data, given.bytes, given.row_stride, plane.rows,
+    plane = check_buffer({name, ""}, given.data, given.bytes, given.row_stride, plane.rows,
                          plane.row_bytes);
   }
   for (int index = 0; index < kPlaneCount; ++index) {
@@ -63,7 +61,7 @@ lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
       fail(LOWBIT_INVALID_ARGUMENT, "%s needs a %s plane", format.name.text, plane_name(index));
     }
   }
-  return new lowbit_tensor{format, matrix, desc.read_only == 1};
+  return new lowbit_tensor{format, matrix, read_only};
 }
 
 }  // namespace

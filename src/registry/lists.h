@@ -24,6 +24,11 @@ inline constexpr const Kernel<QuantizeProblem>* kKernels<QuantizeProblem>[] = {
     & reference::kQuantize};
 
 template <>
+inline constexpr const Kernel<UpdateProblem>* kKernels<UpdateProblem>[] = {
+    LOWBIT_IF_AVX2(&avx2::kUpdate)  //
+    & reference::kUpdate};
+
+template <>
 inline constexpr const Kernel<DequantizeProblem>* kKernels<DequantizeProblem>[] = {
     LOWBIT_IF_AVX2(&avx2::kDequantize)  //
     & reference::kDequantize};
@@ -32,6 +37,15 @@ template <>
 inline constexpr const Kernel<EmbeddingProblem>* kKernels<EmbeddingProblem>[] = {
     LOWBIT_IF_AVX2(&avx2::kEmbedding)  //
     & reference::kEmbedding};
+
+template <>
+inline constexpr const Kernel<PackedEmbeddingProblem>* kKernels<PackedEmbeddingProblem>[] = {
+    &cpu::kPackedEmbedding};
+
+template <>
+inline constexpr const Kernel<EmbeddingBagProblem>* kKernels<EmbeddingBagProblem>[] = {
+    LOWBIT_IF_AVX2(&avx2::kEmbeddingBag)  //
+    & reference::kEmbeddingBag};
 
 template <>
 inline constexpr const Kernel<MatmulProblem>* kKernels<MatmulProblem>[] = {
@@ -49,8 +63,11 @@ void for_each_kernel(Visit visit) {
     for (const auto* kernel : list) visit(*kernel);
   };
   each(kKernels<QuantizeProblem>);
+  each(kKernels<UpdateProblem>);
   each(kKernels<DequantizeProblem>);
   each(kKernels<EmbeddingProblem>);
+  each(kKernels<PackedEmbeddingProblem>);
+  each(kKernels<EmbeddingBagProblem>);
   each(kKernels<MatmulProblem>);
   each(kKernels<PrepackProblem>);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <iterator>
 #include <string_view>
 #include <vector>
 
@@ -56,13 +57,19 @@ class Registry {
 
   template <class Problem>
   Choice<Problem> cheapest(const Problem& problem) const {
-    Choice<Problem> best = {};
-    for (const Kernel<Problem>* kernel : kKernels<Problem>) {
-      if (why_not(*kernel, problem) != nullptr) continue;
-      const Choice<Problem> choice = {kernel, kernel->schedule(problem)};
-      if (best.kernel == nullptr || choice.nanoseconds() < best.nanoseconds()) best = choice;
+    const auto accepts = [&](const Kernel<Problem>* kernel) {
+      return why_not(*kernel, problem) == nullptr;
+    };
+    const auto end = std::end(kKernels<Problem>);
+    auto kernel = std::begin(kKernels<Problem>);
+    while (kernel != end && !accepts(*kernel)) ++kernel;
+    if (kernel == end) fail(LOWBIT_UNSUPPORTED, "no kernel accepts these arguments");
+    Choice<Problem> best = {*kernel, (*kernel)->schedule(problem)};
+    while (++kernel != end) {
+      if (!accepts(*kernel)) continue;
+      const Choice<Problem> choice = {*kernel, (*kernel)->schedule(problem)};
+      if (choice.nanoseconds() < best.nanoseconds()) best = choice;
     }
-    if (best.kernel == nullptr) fail(LOWBIT_UNSUPPORTED, "no kernel accepts these arguments");
     return best;
   }
 

@@ -19,10 +19,10 @@ class Executor {
     const Range items = own_items(schedule.run.items);
     if (items.begin == items.end) return kNoFault;
     if (kernel.prepare != nullptr) {
-      spread({0, schedule.prepare.items}, schedule.prepare.nanoseconds, [&](Range part) {
-        kernel.prepare(problem, workspace, part.begin, part.end);
-        return kNoFault;
-      });
+      const int64_t fault = spread(
+          {0, schedule.prepare.items}, schedule.prepare.nanoseconds,
+          [&](Range part) { return kernel.prepare(problem, workspace, part.begin, part.end); });
+      if (fault != kNoFault) return fault;
     }
     return spread(items, schedule.run.nanoseconds,
                   [&](Range part) { return kernel.run(problem, workspace, part.begin, part.end); });
@@ -49,10 +49,8 @@ class Executor {
 
   Range own_items(int64_t items) const {
     if (exec_.slice_count == 0) return {0, items};
-    const auto start = [&](int64_t slice) {
-      return items / exec_.slice_count * slice + min(slice, items % exec_.slice_count);
-    };
-    return {start(exec_.slice_index), start(exec_.slice_index + 1)};
+    return {part_start(items, exec_.slice_count, exec_.slice_index),
+            part_start(items, exec_.slice_count, exec_.slice_index + 1)};
   }
 
   int64_t spread_over_threads(Range items, double nanoseconds, Work work,

@@ -74,6 +74,22 @@ TEST_CASE_METHOD(Layer, "threads, the host's pool and slices change nothing") {
     call_each(lowbit_embedding, on, embedding_args(weights, indices, out), execs);
     return out.memory.contents();
   });
+  check_every_way([&](lowbit_context* on, const auto& execs) {
+    const Quantized fused = quantized(context, values, "fbgemm");
+    const lowbit_feature features[] = {feature_of(weights), feature_of(fused), feature_of(fused)};
+    std::vector<int64_t> rows;
+    std::vector<int64_t> starts = {0};
+    for (int64_t bag = 0; bag < 60; ++bag) {  // every seventh is long
+      for (int64_t i = 0; i < (bag % 7 == 0 ? 150 : bag % 3); ++i)
+        rows.push_back((bag + i * i) % 301);
+      starts.push_back(std::ssize(rows));
+    }
+    const Plain out(LOWBIT_F32, 20, 3 * values.cols);
+    const Plain lists[] = {index_list(rows), index_list(starts)};
+    call_each(lowbit_embedding_bag, on, embedding_bag_args(features, lists[0], lists[1], out),
+              execs);
+    return out.memory.contents();
+  });
   for (const int32_t activations : {LOWBIT_ACTIVATIONS_FLOAT, LOWBIT_ACTIVATIONS_INT8}) {
     check_every_way([&](lowbit_context* on, const auto& execs) {
       const Plain out(LOWBIT_F32, x.rows, values.rows);

@@ -48,6 +48,8 @@ LOWBIT_LOAD(dequantize);
 LOWBIT_LOAD(dequantize_query);
 LOWBIT_LOAD(embedding);
 LOWBIT_LOAD(embedding_query);
+LOWBIT_LOAD(embedding_bag);
+LOWBIT_LOAD(embedding_bag_query);
 LOWBIT_LOAD(matmul);
 LOWBIT_LOAD(matmul_query);
 LOWBIT_LOAD(prepack);

@@ -5,13 +5,15 @@ import re
 import subprocess
 from pathlib import Path
 
-from lowbit import _abi, _matmul, _quantize
+from lowbit import _abi, _embedding, _matmul, _quantize
 
 INCLUDE = Path(__file__).parents[2] / "include"
 WORDS = {
     "ROUNDING": _quantize.ROUNDINGS,
     "RECIPE": _quantize.RECIPES,
     "ACTIVATIONS": _matmul.ACTIVATIONS,
+    "POOLING": _embedding.POOLINGS,
+    "BAD_INDICES": _embedding.BAD_INDICES,
     "PLANE": _abi.PLANE_ROLES,
 }
 

@@ -24,10 +24,10 @@ FP8_FORMATS = {"e4m3fn": "fp8_e4m3", "e4m3fnuz": "fp8_e4m3fnuz", "e5m2": "fp8_e5
 pytestmark = pytest.mark.usefixtures("isa")
 
 
-def cases(file, wanted=lambda case: True):
+def cases(file, wanted=lambda case: True, folders=FOLDERS):
     """Each normative case, as one dict of its metadata and tensors."""
     found = []
-    for folder in FOLDERS:
+    for folder in folders:
         with safe_open(folder / f"{file}.safetensors", "np") as tensors:
             names = tensors.keys()
             for name, text in sorted(tensors.metadata().items()):
@@ -36,7 +36,9 @@ def cases(file, wanted=lambda case: True):
                     case[key.split("/")[1]] = tensors.get_tensor(key)
                 if case.get("normative", True) and wanted(case):
                     found.append(pytest.param(case, id=f"{folder.name}-{name}"))
-    assert found
+    assert found or not folders
+    if not folders:
+        found = [pytest.param(None, marks=pytest.mark.skip(reason="LOWBIT_VECTORS is not set"))]
     return pytest.mark.parametrize("case", found)
 
 
@@ -116,3 +118,44 @@ def test_torchao(case):
         check(case, format, {**fields, "zeros": "zeros"}, recipe=case["mapping"])
     if not case["has_zeros"] or case["mapping"] == "symmetric":
         check(case, f"{format},zeros=no", fields)
+
+
+def bag_tables(case):
+    """One table, or those that lie in a table-batched case's one buffer."""
+    tables, buffer = [], case["packed"].ravel()
+    columns = (case.get(key, 0) for key in ("bits", "rows", "cols", "row_stride", "table_offsets"))
+    for bits, rows, cols, stride, start in zip(*map(np.atleast_1d, columns), strict=True):
+        row_bytes = -(-cols * bits // 8) + (8 if case["param_dtype"] == "f32" else 4)
+        data = buffer[start : start + rows * stride].reshape(rows, stride)[:, :row_bytes]
+        tables.append(
+            lowbit.wrap(f"fbgemm:bits={bits},params={case['layout']}", (rows, cols), data)
+        )
+    return tables
+
+
+# tests/fixtures has no bags: tests/differential runs FBGEMM's operator itself.
+@cases("embedding_bag", folders=FOLDERS[1:])
+def test_embedding_bag(case):
+    tables, indices, offsets = bag_tables(case), case["indices"], case["offsets"]
+    options = {key: case.get(key) for key in ("weights", "padding_idx")}
+    options.update(mode=case["pooling"], include_last_offset=case["include_last_offset"])
+    if "remap" in case:
+        options["remap"] = np.split(case["remap"], case.get("remap_offsets", [])[1:-1])
+    if "output_dtype" in case:
+        rows = lowbit.embedding_bag(tables, indices, offsets, packed=True, **options)
+        np.testing.assert_array_equal(rows.data, case["output"])
+        return
+    if "bounds_check" in case:
+        # FBGEMM counts a bad index, and then sums row 0 in its place. lowbit leaves it out.
+        skipped = np.zeros(1, np.int64)
+        lowbit.embedding_bag(tables, indices, offsets, bad_indices="skip", skipped=skipped)
+        assert skipped == case["warnings"]
+        rows = np.repeat(case["rows"], np.diff(offsets[:: case["batch"]]))
+        indices = np.where((indices < -1) | (indices >= rows), 0, indices)
+    found = lowbit.embedding_bag(tables, indices, offsets, **options)
+    # FBGEMM's own f32 sums are up to 1.2e-6 of the peak away from the exact ones.
+    tolerance = 0 if case["pooling"] == "none" else 2e-6 * np.abs(case["output"]).max()
+    np.testing.assert_allclose(found, case["output"], rtol=0, atol=tolerance)
+    for dtype in ("float16", "bfloat16"):
+        narrowed = lowbit.embedding_bag(tables, indices, offsets, dtype=dtype, **options)
+        assert_same_bits(narrowed, narrow(found, dtype))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <random>
+#include <span>
 #include <stdexcept>
 #include <string>
 
@@ -149,6 +150,23 @@ inline lowbit_embedding_args embedding_args(const Quantized& table, const Plain&
   args.table = table.handle.get();
   args.indices = indices.dense();
   args.out = out.dense();
+  return args;
+}
+
+inline lowbit_feature feature_of(const Quantized& table) {
+  return {table.handle.get(), {}, 0, 0, 0};
+}
+
+inline lowbit_embedding_bag_args embedding_bag_args(std::span<const lowbit_feature> features,
+                                                    const Plain& indices, const Plain& offsets,
+                                                    const Plain& out, int32_t pooling = 0) {
+  auto args = sized<lowbit_embedding_bag_args>();
+  args.features = features.data();
+  args.feature_count = std::ssize(features);
+  args.indices = indices.dense();
+  args.offsets = offsets.dense();
+  args.out = out.dense();
+  args.pooling = pooling;
   return args;
 }
 

@@ -1,4 +1,6 @@
-// Dequantize, embedding and prepack, on tensors of arbitrary bytes.
+// Dequantize, lookups and prepack, on tensors of arbitrary bytes.
+#include <numeric>
+
 #include "tests/unit/walk.h"
 
 namespace support {
@@ -16,6 +18,35 @@ TEST_P(Dequantize, GivesTheReferencesValues) {
       EXPECT_TRUE(same_values(out, expected));
     }
   });
+}
+
+// Outputs this large are written past the caches.
+TEST_P(Dequantize, GivesTheSameValuesToAHugeOutput) {
+  for (const char* format :
+       {"int3:group=40", "int4:group=13", "mx4", "fp8_e4m3", "deepspeed:group=2,axis=0"}) {
+    const Quantized tensor = random_bytes({format, 1030, 4082, LOWBIT_F32, {}, 1});
+    const Plain out(LOWBIT_F32, tensor.rows, tensor.cols, {8, 8});
+    ASSERT_EQ(reinterpret_cast<uintptr_t>(out.memory.data()) % 16, 0U);
+    if (!run(lowbit_dequantize, dequantize_args(tensor, out))) continue;
+    EXPECT_TRUE(same_values(out, dequantized(scalar, tensor))) << format;
+  }
+}
+
+// SIMD kernels avoid DeepSpeed's division in f16.
+TEST_P(Dequantize, GivesDeepspeedsQuotientForEveryCodeAndF16Scale) {
+  const Quantized tensor("deepspeed:group=256", 0x7C01, 256);
+  for (int64_t row = 0; row < tensor.rows; ++row) {
+    std::iota(tensor.memory[0].row(row), tensor.memory[0].row(row) + 256, 0);
+    lowbit::store(tensor.memory[1].row(row), uint16_t(row));
+  }
+  for (const int64_t spread : {0, 40503}) {
+    for (int64_t row = 0; row < tensor.rows; ++row) {
+      lowbit::store(tensor.memory[2].row(row), uint16_t(row * spread));
+    }
+    const Plain out(LOWBIT_F32, tensor.rows, tensor.cols, {4, 0});
+    run(lowbit_dequantize, dequantize_args(tensor, out));
+    EXPECT_TRUE(same_values(out, dequantized(scalar, tensor)));
+  }
 }
 
 WALK_REGISTRY(Dequantize, lowbit::DequantizeProblem);
@@ -57,6 +88,46 @@ TEST_P(Embedding, NeverFollowsABadIndex) {
 }
 
 WALK_REGISTRY(Embedding, lowbit::EmbeddingProblem);
+
+class PackedEmbedding : public KernelTest {
+ protected:
+  void check(const Quantized& table, const Quantized& out, const Plain& indices) {
+    const Plain expected(LOWBIT_F32, out.rows, out.cols);
+    auto args = embedding_args(table, indices, expected);
+    must(lowbit_embedding, scalar.get(), &args);
+    args.out = {};
+    args.packed_out = out.handle.get();
+    if (!run(lowbit_embedding, args)) return;
+    EXPECT_TRUE(same_values(dequantized(scalar, out), expected));
+    for (const Rows& plane : out.memory) EXPECT_TRUE(plane.untouched_outside_rows());
+  }
+};
+
+TEST_P(PackedEmbedding, GivesRowsThatDecodeAsTheTablesDo) {
+  const Plain indices = index_list({8, 0, -1, 3, 3});
+  for_each_case(9, [&](const Case& c) {
+    if (c.format.ends_with("axis=0")) return;
+    const Quantized source = random_bytes(c);
+    for (const Quantized& table : {source, prepacked(context, source)}) {
+      check(table, Quantized(c.format, indices.cols, c.cols, c.placement), indices);
+    }
+  });
+}
+
+TEST_P(PackedEmbedding, RearrangesFbgemmsRows) {
+  const Plain x = normal(LOWBIT_F32, 3, 37);
+  const char* formats[] = {"fbgemm", "fbgemm:params=front", "fbgemm:params=front,align=16",
+                           "fbgemm:code_align=4,align=5"};
+  for (const char* from : formats) {
+    for (const char* to : formats) {
+      const Quantized out(to, 3, 37);
+      check(quantized(scalar, x, from), out, index_list({0, 1, 2}));
+      EXPECT_EQ(out.memory[0].contents(), quantized(scalar, x, to).memory[0].contents());
+    }
+  }
+}
+
+WALK_REGISTRY(PackedEmbedding, lowbit::PackedEmbeddingProblem);
 
 class Prepack : public KernelTest {};
 

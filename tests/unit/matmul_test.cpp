@@ -22,7 +22,6 @@ std::vector<float> rounded_to_int8(const Plain& x) {
 void expect_product(const Plain& out, const std::vector<float>& x,
                     const std::vector<float>& weights, const Plain* bias) {
   const int64_t k = out.cols == 0 ? 0 : int64_t(weights.size()) / out.cols;
-  constexpr double kHalfUlp[] = {0, 0, 0x1p-11, 0x1p-8};
   for (int64_t m = 0; m < out.rows; ++m) {
     for (int64_t n = 0; n < out.cols; ++n) {
       double exact = bias != nullptr ? bias->get(0, n) : 0;
@@ -32,7 +31,7 @@ void expect_product(const Plain& out, const std::vector<float>& x,
         exact += term;
         size += std::abs(term);
       }
-      const double bound = 1e-6 * size + kHalfUlp[int(out.dtype)] * (std::abs(exact) + 1e-4);
+      const double bound = 1e-6 * size + rounding_error(out, exact);
       ASSERT_NEAR(out.get(m, n), exact, bound) << "at [" << m << ", " << n << "]";
     }
   }

@@ -36,6 +36,13 @@ void vary_options(const Case& c, lowbit_quantize_args& args) {
   }
 }
 
+void expect_same_planes(const Quantized& found, const Quantized& expected) {
+  for (size_t plane = 0; plane < found.memory.size(); ++plane) {
+    EXPECT_EQ(found.memory[plane].contents(), expected.memory[plane].contents()) << plane;
+    EXPECT_TRUE(found.memory[plane].untouched_outside_rows());
+  }
+}
+
 class Quantize : public KernelTest {
  protected:
   void expect_reference_bytes(const Case& c, const Plain& x) {
@@ -46,10 +53,7 @@ class Quantize : public KernelTest {
     if (!run(lowbit_quantize, args)) return;
     args.out = expected.handle.get();
     must(lowbit_quantize, scalar.get(), &args);
-    for (size_t plane = 0; plane < found.memory.size(); ++plane) {
-      EXPECT_EQ(found.memory[plane].contents(), expected.memory[plane].contents()) << plane;
-      EXPECT_TRUE(found.memory[plane].untouched_outside_rows());
-    }
+    expect_same_planes(found, expected);
   }
 };
 
@@ -88,10 +92,10 @@ TEST_P(Quantize, RefusesParametersThatOverflow) {
                                    {"torchao", -3e38, 3e38},
                                    {"deepspeed:group=32", -4e4, 4e4},
                                    {"deepspeed:group=1,axis=0", 0, 1e6}}) {
-    const Plain x = normal(LOWBIT_F32, 3, 32);
+    const Plain x = normal(LOWBIT_F32, 3, 256);
     x.set(2, 5, overflow.low);
     x.set(2, 6, overflow.high);
-    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 32)),
+    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 256)),
         LOWBIT_UNREPRESENTABLE);
     EXPECT_EQ(error.position, 2) << overflow.format;
   }
@@ -118,13 +122,63 @@ TEST_P(Quantize, RoundsEveryBf16AndItsNeighboursAsTheReferenceDoes) {
     args.out = expected.handle.get();
     must(lowbit_quantize, scalar.get(), &args);
     EXPECT_TRUE(out.memory[0].contents() == expected.memory[0].contents()) << format;
+
+    // Again with nothing to saturate, which SIMD kernels have a shorter path for.
+    const Plain within(LOWBIT_F32, x.rows, x.cols);
+    for (int64_t i = 0; i < x.rows * x.cols; ++i) {
+      within.set(i / x.cols, i % x.cols,
+                 std::clamp(x.get(i / x.cols, i % x.cols), -largest, largest));
+    }
+    expect_reference_bytes({format, x.rows, x.cols, LOWBIT_F32, {}, /*seed=*/1}, within);
   }
   for (uint32_t rounding = 1; rounding <= LOWBIT_ROUNDING_STOCHASTIC; ++rounding) {
-    expect_reference_bytes({"mx4:group=2048", x.rows, x.cols, LOWBIT_F32, {}, rounding}, x);
+    for (const char* format : {"mx4", "mx4:group=2048"}) {
+      expect_reference_bytes({format, x.rows, x.cols, LOWBIT_F32, {}, rounding}, x);
+    }
   }
 }
 
 WALK_REGISTRY(Quantize, lowbit::QuantizeProblem);
+
+class Update : public KernelTest {
+ protected:
+  bool update(const Quantized& table, const std::vector<int64_t>& rows, const Plain& x,
+              lowbit_status expected = LOWBIT_OK) {
+    const Plain list = index_list(rows, LOWBIT_I32);
+    auto args = quantize_args(x, table);
+    args.rows = list.dense();
+    return run(lowbit_quantize, args, expected);
+  }
+};
+
+TEST_P(Update, GivesTheBytesOfQuantizingTheChangedMatrix) {
+  const std::vector<int64_t> rows = {7, 2, 0, 7};
+  for_each_case(kRows, [&](const Case& c) {
+    if (c.format.ends_with("axis=0")) return;
+    const Plain whole = normal(c.dtype, kRows, c.cols);
+    const Quantized table = quantized(scalar, whole, c.format, c.placement);
+    const Plain x = normal(c.dtype, 4, c.cols, c.placement, c.seed);
+    if (!update(table, rows, x)) return;
+    for (int64_t i = 0; i < x.rows; ++i)
+      std::copy_n(x.memory.row(i), x.memory.row_bytes(), whole.memory.row(rows[i]));
+    expect_same_planes(table, quantized(scalar, whole, c.format));
+  });
+}
+
+TEST_P(Update, LeavesTheTableWholeIfItFails) {
+  const Quantized table("int4:group=32,zeros=yes", 4, 64);
+  const Plain x = normal(LOWBIT_F32, 3, 64);
+  for (const int64_t bad : {4, -1}) {
+    update(table, {0, 1, bad}, x, LOWBIT_OUT_OF_RANGE);
+    EXPECT_EQ(error.position, 2);
+  }
+  x.set(1, 63, kNaN);
+  update(table, {0, 3, 4}, x, LOWBIT_UNREPRESENTABLE);
+  EXPECT_EQ(error.position, 1);
+  for (const Rows& plane : table.memory) EXPECT_TRUE(plane.untouched());
+}
+
+WALK_REGISTRY(Update, lowbit::UpdateProblem);
 
 }  // namespace
 }  // namespace support

@@ -85,10 +85,11 @@ inline std::vector<std::string> every_format() {
                                 ",code_align=4", ",scale=f16,align=7"});
   }
   for (const std::string type : {"f32", "f16", "bf16"}) {
-    add("deepspeed:scale=" + type, {",bits=8,group=32", ",bits=4,group=32", ",bits=4,group=3",
+    add("deepspeed:scale=" + type, {",bits=8", ",bits=4,group=32", ",bits=4,group=3",
                                     ",bits=8,group=3,axis=0", ",bits=4,group=9,axis=0"});
   }
-  add("mx4", {"", ":group=2", ":group=6", ":group=16", ":group=40", ":group=128", ":group=1024"});
+  add("mx4", {"", ":group=2", ":group=6", ":group=16", ":group=40", ":group=64", ":group=128",
+              ":group=1024"});
   add("fp8_", {"e4m3", "e4m3fnuz", "e5m2"});
   return names;
 }
@@ -115,7 +116,7 @@ void for_each_case(int64_t rows, Visit visit) {
   constexpr Placement kPlacements[] = {{0, 0}, {3, 1}, {8, 0}, {0, 2}};
   std::mt19937 random(7);
   for (const std::string& format : every_format()) {
-    for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248}) {
+    for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248, 1344}) {
       if (!can_hold(format, rows, cols)) continue;
       const Case c = {format,
                       rows,
@@ -141,6 +142,12 @@ inline Quantized random_bytes(const Case& c) {
     }
   }
   return tensor;
+}
+
+// The most that narrowing a value to an output's type can change it.
+inline double rounding_error(const Plain& out, double value) {
+  constexpr double kHalfUlp[] = {0, 0, 0x1p-11, 0x1p-8};
+  return kHalfUlp[int(out.dtype)] * (std::abs(value) + 1e-4);
 }
 
 // Bit for bit, except that any NaN equals any other.

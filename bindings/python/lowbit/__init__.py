@@ -2,7 +2,7 @@
 
 from lowbit._abi import Error, library
 from lowbit._context import get_num_threads, kernels, set_num_threads, trace
-from lowbit._embedding import embedding
+from lowbit._embedding import embedding, embedding_bag
 from lowbit._matmul import matmul, prepack
 from lowbit._quantize import dequantize, quantize
 from lowbit._tensor import Tensor, wrap
@@ -14,6 +14,7 @@ __all__ = [
     "Tensor",
     "dequantize",
     "embedding",
+    "embedding_bag",
     "get_num_threads",
     "kernels",
     "matmul",

@@ -100,6 +100,7 @@ class QuantizeArgs(Growable):
     _fields_ = (
         ("x", Dense),
         ("out", c_void_p),
+        ("rows", Dense),
         ("exec", c_void_p),
         ("rounding", c_int32),
         ("recipe", c_int32),
@@ -114,7 +115,44 @@ class DequantizeArgs(Growable):
 
 
 class EmbeddingArgs(Growable):
-    _fields_ = (("table", c_void_p), ("indices", Dense), ("out", Dense), ("exec", c_void_p))
+    _fields_ = (
+        ("table", c_void_p),
+        ("indices", Dense),
+        ("out", Dense),
+        ("exec", c_void_p),
+        ("packed_out", c_void_p),
+        ("skipped", Dense),
+        ("bad_indices", c_int32),
+        ("reserved", c_int32),
+    )
+
+
+class Feature(ctypes.Structure):
+    _fields_ = (
+        ("table", c_void_p),
+        ("remap", Dense),
+        ("padding_idx", c_int64),
+        ("has_padding_idx", c_int32),
+        ("reserved", c_int32),
+    )
+
+
+class EmbeddingBagArgs(Growable):
+    _fields_ = (
+        ("features", POINTER(Feature)),
+        ("feature_count", c_int64),
+        ("indices", Dense),
+        ("offsets", Dense),
+        ("weights", Dense),
+        ("out", Dense),
+        ("exec", c_void_p),
+        ("packed_out", c_void_p),
+        ("skipped", Dense),
+        ("bad_indices", c_int32),
+        ("pooling", c_int32),
+        ("omit_last_offset", c_int32),
+        ("reserved", c_int32),
+    )
 
 
 class MatmulArgs(Growable):
@@ -143,6 +181,7 @@ OPERATIONS: dict[type[Growable], str] = {
     QuantizeArgs: "quantize",
     DequantizeArgs: "dequantize",
     EmbeddingArgs: "embedding",
+    EmbeddingBagArgs: "embedding_bag",
     MatmulArgs: "matmul",
     PrepackArgs: "prepack",
 }

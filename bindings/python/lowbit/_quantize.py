@@ -33,8 +33,10 @@ def scale_bound(scale_ub: object) -> float:
 
 def quantize(
     x: object,
-    format: str,
+    format: str | None = None,
     *,
+    out: Tensor | None = None,
+    rows: object = None,
     rounding: Literal["even", "nearest", "floor", "ceil", "stochastic"] | None = None,
     seed: int | None = None,
     scale_ub: float | None = None,
@@ -45,12 +47,15 @@ def quantize(
     `rounding` picks mx4's exponent, and `seed` goes with "stochastic". `scale_ub` caps a row's peak
     for FP8. `recipe` is "triton", "torch" or "cuda" for FP8, and "asymmetric", "symmetric" or
     "symmetric_no_clip" for torchao. An option that the format has no use for is an error.
+
+    With `out`, that tensor's bytes are written. With `rows` too, x[i] replaces its row rows[i], and
+    a refusal leaves all of it as it was.
     """
     array = _arrays.float_input("x", x)
     if array.ndim != 2:
         raise Error(f"x has shape {array.shape}, but must be a matrix: (rows, cols)")
     matrix = _arrays.as_rows(array)
-    tensor = _tensor.empty(format, matrix.shape)
+    tensor = _tensor.destination(format, matrix.shape, out)
     args = _abi.QuantizeArgs(
         x=_arrays.dense(matrix),
         out=_tensor.handle_of("out", tensor).pointer,
@@ -59,6 +64,11 @@ def quantize(
         seed=0 if seed is None else _abi.integer("seed", seed, 0, 2**64 - 1),
         scale_ub=scale_bound(scale_ub),
     )
+    if rows is not None:
+        if out is None:
+            raise Error("rows is given, but there is no out to update")
+        row_list = _arrays.as_list(_arrays.index_input("rows", rows))
+        args.rows = _arrays.dense(row_list)
     _context.run(args)
     return tensor
 

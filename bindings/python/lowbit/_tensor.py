@@ -149,7 +149,16 @@ def _parse(format: str) -> _abi.Handle:
     return handle
 
 
-def empty(format: str, shape: Sequence[int]) -> Tensor:
+def destination(format: str | None, shape: Sequence[int], out: object) -> Tensor:
+    """The caller's `out`, checked against the format if one is named; else a new tensor."""
+    if isinstance(out, Tensor):
+        if format is not None and _Layout(format, out.shape).name != out.format:
+            raise Error(f"the format is {format}, but out is {out.format}")
+        return out
+    if out is not None:
+        raise Error(f"out is a {type(out).__name__}, but must be a lowbit.Tensor")
+    if format is None:
+        raise Error("a format is needed, such as 'int4:group=32'")
     layout = _Layout(format, shape)
     return layout.tensor(
         {

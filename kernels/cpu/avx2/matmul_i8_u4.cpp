@@ -12,6 +12,7 @@
 // A microkernel takes 4 rows of x and 2 panels, so each broadcast of x serves two multiplies and
 // each unpacked tile four. Every shape sums a given output in the same order.
 #include "kernels/codec/u4_tiles.h"
+#include "kernels/cpu/codecs/codes.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul_parts.h"
 
@@ -40,11 +41,9 @@ int64_t step_count(const MatmulProblem& p) { return ceil_div(p.k(), kTileStepCol
 
 StepOfX make_step(const float* values, int8_t zero) {
   const Int8Block block = round_to_int8(values);
-  const auto codes = [&](int v) { return __m256i(block.codes[v]); };
-  const __m256i bytes =
-      _mm256_permutevar8x32_epi32(_mm256_packs_epi16(_mm256_packs_epi32(codes(0), codes(1)),
-                                                     _mm256_packs_epi32(codes(2), codes(3))),
-                                  _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  uint8_t in_order[kVectorBytes];
+  store_packed(in_order, U8(pack_each_signed([&](int v) { return block.codes[v]; })));
+  const auto bytes = load<__m256i>(in_order);
   constexpr uint8_t kEvenThenOdd[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
   const __m256i quads =
       _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(load<__m128i>(kEvenThenOdd)));
@@ -61,7 +60,7 @@ StepOfX make_step(const float* values, int8_t zero) {
   return step;
 }
 
-void prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
+int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
   const int8_t zero = p.weights.format.has_zeros ? 1 : 8;
   alignas(kVectorBytes) float values[kChunk];
   for (int64_t m = begin; m < end; ++m) {
@@ -76,14 +75,11 @@ void prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t 
       }
     }
   }
+  return kNoFault;
 }
 
 LOWBIT_INLINE I16 multiply_bytes(U8 codes, I32 x) {
   return I16(_mm256_maddubs_epi16(__m256i(codes), __m256i(x)));
-}
-
-LOWBIT_INLINE I32 multiply_pairs(I16 a, I16 b) {
-  return I32(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 }
 
 // Adds one step's products to `pairs`.

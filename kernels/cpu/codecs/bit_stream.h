@@ -125,7 +125,7 @@ LOWBIT_INLINE void pack_stream(const uint8_t* codes, int64_t count, uint8_t* str
     pack_vector<Bits>(map(load<U8>(codes + i)), stream);
   }
   if (i == count) return;
-  uint8_t tail[kVectorBytes];
+  uint8_t tail[kVectorBytes] = {};
   pack_vector<Bits>(map(load<U8>(codes + i)), tail);
   copy_short(stream, tail, stream_bytes(count - i, Bits));
 }

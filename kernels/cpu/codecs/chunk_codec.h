@@ -5,23 +5,28 @@
 
 namespace lowbit::LOWBIT_ISA {
 
+// Writes exactly `count` values of a row, at most kChunk, from a `col` that is a multiple of it.
+using Decoder = void (*)(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out);
+
 struct ChunkCodec {
-  // Writes exactly `count` values of a row, at most kChunk, from a `col` that is a multiple of it.
-  void (*decode)(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out);
+  Decoder decode;
+
+  // The same, past the caches. `out` and each group's place in it must suit stream().
+  Decoder decode_streamed;
 
   // Quantizes the band that starts at row `top`. False if the format cannot hold it.
   bool (*encode)(const QuantizeProblem& problem, int64_t top);
 };
 
-ChunkCodec int_chunks();
-ChunkCodec torchao_chunks();
-ChunkCodec fbgemm_chunks();
-ChunkCodec deepspeed_chunks(const Format& format);
-ChunkCodec mx4_chunks();
-ChunkCodec fp8_chunks(const Format& format);
-ChunkCodec u4_tiles_chunks();
+const ChunkCodec& int_chunks();
+const ChunkCodec& torchao_chunks();
+const ChunkCodec& fbgemm_chunks();
+const ChunkCodec& deepspeed_chunks(const Format& format);
+const ChunkCodec& mx4_chunks();
+const ChunkCodec& fp8_chunks(const Format& format);
+const ChunkCodec& u4_tiles_chunks();
 
-LOWBIT_INLINE ChunkCodec chunk_codec(const Matrix& matrix) {
+LOWBIT_INLINE const ChunkCodec& chunk_codec(const Matrix& matrix) {
   switch (matrix.layout) {
     case Layout::kInt: return int_chunks();
     case Layout::kTorchao: return torchao_chunks();

@@ -6,6 +6,13 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
+// Rounds to f16's precision but not its range, without the slow conversions: the adder rounds when
+// a number 2^13 times as large is added. It suits a sum of two f16, which is exact if subnormal.
+LOWBIT_INLINE F32 to_eleven_bits(F32 value) {
+  const auto anchor = F32((U32(value) & 0x7F800000U) + (13U << kFloatFractionBits | 0x400000U));
+  return value + anchor - anchor;
+}
+
 template <DType Type>
 struct DeepspeedVectors : DeepspeedCodec {
   using DeepspeedCodec::DeepspeedCodec;
@@ -20,16 +27,60 @@ struct DeepspeedVectors : DeepspeedCodec {
   static F32 values(const uint8_t* codes, F32 scale, F32 minimum) {
     return rounded(rounded(to_float(widen_u8(codes)) / scale) + minimum);
   }
-  static F32 values(const uint8_t* codes, const Params& params) {
-    return values(codes, splat(params.scale), splat(params.offset));
+
+  // In f16, a tame group can neither overflow nor have a subnormal quotient.
+  struct GroupParams {
+    float scale;
+    float minimum;
+    float reciprocal;
+    bool tame;
+  };
+
+  GroupParams params(int64_t group) const {
+    const float scale = load_float(Type, scales, group);
+    const float minimum = load_float(Type, minimums, group);
+    return {scale, minimum, 1 / scale,
+            Type == DType::kF16 && scale >= 0x1p-6F && scale <= 0x1p14F && abs(minimum) <= 0x1p15F};
   }
 
-  I32 codes_of(F32 x, F32 scale, F32 minimum) const {
+  // A byte over an f16 is never a tie between two f16, nor within an f32's error of one. So the
+  // reciprocal does for the division, and rounding half up for rounding to even.
+  static F32 values(const uint8_t* codes, const GroupParams& params) {
+    if (!params.tame) return values(codes, splat(params.scale), splat(params.minimum));
+    const auto quotient = U32(to_float(widen_u8(codes)) * params.reciprocal);
+    return to_eleven_bits(F32((quotient + 0x1000U) & ~0x1FFFU) + params.minimum);
+  }
+
+  LaneEncoders fit_lanes(int64_t first, const LaneStats& stats,
+                         const QuantizeOptions& /*options*/) const {
+    const LaneEncoders lanes = lane_encoders(stats.low, stats.high);
+    store_vector(Type, scales + first * size_of(Type), lanes.multiplier);
+    store_vector(Type, minimums + first * size_of(Type), lanes.offset);
+    return lanes;
+  }
+
+  LaneEncoders lane_encoders(F32 least, F32 most) const {
+    const F32 low = rounded(least);
+    const F32 range = rounded(rounded(most) - low);
+    return {!any(~(range < kInfinity)), rounded(rounded(1.0F / range) * largest_code(bits)), low};
+  }
+
+  I32 code_of(F32 x, F32 scale, F32 minimum) const {
     const F32 steps = rounded(rounded(rounded(x) - minimum) * scale);
     return round_to_int(lesser(greater(steps, F32{}), splat(largest_code(bits))));
   }
-  I32 codes_of(F32 x, const Encoder& encoder) const {
-    return codes_of(x, splat(encoder.multiplier), splat(encoder.offset));
+
+  U8 codes_of(const FourVectors& x, const Encoder& encoder) const {
+    if (Type != DType::kF16 || encoder.multiplier == kInfinity) {
+      return pack_each(
+          [&](int i) { return code_of(x[i], splat(encoder.multiplier), splat(encoder.offset)); });
+    }
+    const U8 codes = pack_each([&](int i) {
+      return round_to_int(
+          to_eleven_bits(to_eleven_bits(rounded(x[i]) - encoder.offset) * encoder.multiplier));
+    });
+    const U8 top = U8{} + uint8_t((1 << bits) - 1);
+    return codes < top ? codes : top;
   }
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
@@ -49,7 +100,7 @@ struct DeepspeedVectors : DeepspeedCodec {
 };
 
 // With axis=0 each column has its own parameters, so they are vectors too.
-template <DType Type>
+template <DType Type, Stores How>
 void decode_columns(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out) {
   const DeepspeedVectors<Type> codec(matrix, row);
   alignas(kVectorBytes) uint8_t codes[kChunk];
@@ -58,16 +109,17 @@ void decode_columns(const Matrix& matrix, int64_t row, int64_t col, int64_t coun
   codec.unpack(col, count, codes);
   widen_floats(Type, codec.scales + col * size_of(Type), count, scales);
   widen_floats(Type, codec.minimums + col * size_of(Type), count, minimums);
-  fill_floats(out, 0, count, count, [&](int64_t i) {
+  fill_floats<How>(out, 0, count, count, [&](int64_t i) {
     return codec.values(codes + i, load<F32>(scales + i), load<F32>(minimums + i));
   });
 }
 
+// Fills a chunk's `scales` and `minimums`. False if a column cannot be held.
 template <DType Type>
-bool fit_columns(const QuantizeProblem& p, int64_t top, int64_t col, int64_t count) {
-  constexpr int64_t kVectors = kChunk / kLanes;
-  F32 low[kVectors];
-  F32 high[kVectors];
+bool fit_columns(const QuantizeProblem& p, int64_t top, int64_t col, int64_t count, float* scales,
+                 float* minimums) {
+  F32 low[kChunk / kLanes];
+  F32 high[kChunk / kLanes];
   for (int64_t v = 0; v * kLanes < count; ++v) {
     low[v] = splat(kInfinity);
     high[v] = splat(-kInfinity);
@@ -83,13 +135,16 @@ bool fit_columns(const QuantizeProblem& p, int64_t top, int64_t col, int64_t cou
       nan |= either_is_nan(values, values);
     }
   }
-  const DeepspeedCodec codec(p.out, top);
-  bool valid = !any(nan);
-  for (int64_t i = 0; valid && i < count; ++i) {
-    const GroupStats stats = {low[i / kLanes][i % kLanes], high[i / kLanes][i % kLanes]};
-    valid = codec.fit(col + i, stats, p.options).valid;
+  const DeepspeedVectors<Type> band(p.out, top);
+  for (int64_t v = 0; v * kLanes < count; ++v) {
+    const LaneEncoders lanes = band.lane_encoders(low[v], high[v]);
+    if (any(nan) || !lanes.valid) return false;
+    store(scales + v * kLanes, lanes.multiplier);
+    store(minimums + v * kLanes, lanes.offset);
   }
-  return valid;
+  narrow_floats(scales, count, Type, band.scales + col * size_of(Type));
+  narrow_floats(minimums, count, Type, band.minimums + col * size_of(Type));
+  return true;
 }
 
 template <DType Type>
@@ -97,31 +152,39 @@ bool encode_columns(const QuantizeProblem& p, int64_t top) {
   alignas(kVectorBytes) float buffer[kChunk];
   alignas(kVectorBytes) float scales[kChunk];
   alignas(kVectorBytes) float minimums[kChunk];
-  alignas(kVectorBytes) uint8_t codes[kChunk] = {};
-  const DeepspeedCodec band(p.out, top);
+  alignas(kVectorBytes) uint8_t codes[kChunk + kSlack] = {};
+  const int64_t size = size_of(p.x.dtype);
   for (int64_t col = 0; col < p.out.cols; col += kChunk) {
     const int64_t count = min(kChunk, p.out.cols - col);
-    if (!fit_columns<Type>(p, top, col, count)) return false;
-    widen_floats(Type, band.scales + col * size_of(Type), count, scales);
-    widen_floats(Type, band.minimums + col * size_of(Type), count, minimums);
+    if (!fit_columns<Type>(p, top, col, count, scales, minimums)) return false;
     for (int64_t row = top; row < top + p.out.group_rows; ++row) {
       const DeepspeedVectors<Type> codec(p.out, row);
       const float* x = floats_of(p.x, row, col, count, buffer);
-      fill_codes(codes, 0, count, [&](int64_t i) {
-        return codec.codes_of(load<F32>(x + i), load<F32>(scales + i), load<F32>(minimums + i));
-      });
+      fill_codes(codes, 0, count, {p.x.at(row, col), kChunk * size, size},
+                 [&](int64_t first, int64_t step) {
+                   return pack_each([&](int i) {
+                     const int64_t at = first + i * step;
+                     return codec.code_of(load<F32>(x + at), load<F32>(scales + at),
+                                          load<F32>(minimums + at));
+                   });
+                 });
       codec.pack(col, count, codes);
     }
   }
   return true;
 }
 
+template <DType Type>
+constexpr ChunkCodec kColumnChunks = {decode_columns<Type, Stores::kCached>,
+                                      decode_columns<Type, Stores::kStreamed>,
+                                      encode_columns<Type>};
+
 }  // namespace
 
-ChunkCodec deepspeed_chunks(const Format& format) {
-  return with_float_type(format.scale_dtype, [&]<DType Type>(DTypeTag<Type>) {
-    if (format.groups_along_columns) return ChunkCodec{decode_columns<Type>, encode_columns<Type>};
-    return kGroupChunks<DeepspeedVectors<Type>>;
+const ChunkCodec& deepspeed_chunks(const Format& format) {
+  return *with_float_type(format.scale_dtype, [&]<DType Type>(DTypeTag<Type>) {
+    return format.groups_along_columns ? &kColumnChunks<Type>
+                                       : &kGroupChunks<DeepspeedVectors<Type>>;
   });
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/cpu/codecs/fp8.h"
 
+#include "kernels/cpu/codecs/bit_stream.h"
 #include "kernels/cpu/codecs/groups.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -9,8 +10,15 @@ template <Scheme Type>
 struct Fp8Vectors : Fp8Codec {
   using Fp8Codec::Fp8Codec;
 
-  static I32 codes_of(F32 x, const Encoder& encoder) {
-    return fp8_codes<Type>(apply_fp8_multiplier(x, encoder.multiplier));
+  // FP8 has no zero point, so that field says whether the row is plain.
+  Encoder fit(int64_t group, const GroupStats& stats, const QuantizeOptions& options) const {
+    Encoder encoder = Fp8Codec::fit(group, stats, options);
+    encoder.zero = is_plain_fp8_row(stats, options) ? 1 : 0;
+    return encoder;
+  }
+
+  static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
+    return fp8_codes<Type>(x, encoder.multiplier, encoder.zero != 0);
   }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
@@ -18,18 +26,20 @@ struct Fp8Vectors : Fp8Codec {
   }
 };
 
-template <Scheme Type>
+template <Scheme Type, Stores How>
 void decode(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out) {
   const Fp8Codec codec(matrix, row);
-  decode_fp8<Type>(codec.data + col, count, codec.params(0).scale, out);
+  decode_fp8<Type, How>(codec.data + col, count, codec.params(0).scale, out);
 }
+
+template <Scheme Type>
+constexpr ChunkCodec kChunks = {decode<Type, Stores::kCached>, decode<Type, Stores::kStreamed>,
+                                encode_groups<Fp8Vectors<Type>>};
 
 }  // namespace
 
-ChunkCodec fp8_chunks(const Format& format) {
-  return with_fp8_type(format.scheme, []<Scheme Type>(Fp8Tag<Type>) {
-    return ChunkCodec{decode<Type>, encode_groups<Fp8Vectors<Type>>};
-  });
+const ChunkCodec& fp8_chunks(const Format& format) {
+  return *with_fp8_type(format.scheme, []<Scheme Type>(Fp8Tag<Type>) { return &kChunks<Type>; });
 }
 
 }  // namespace lowbit::LOWBIT_ISA

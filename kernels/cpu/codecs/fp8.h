@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/codec/fp8.h"
-#include "kernels/cpu/codecs/bit_stream.h"
+#include "kernels/cpu/codecs/codes.h"
 #include "kernels/cpu/floats.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -17,29 +17,53 @@ LOWBIT_INLINE auto with_fp8_type(Scheme scheme, Visit visit) {
   return visit(Fp8Tag<Scheme::kFp8E5m2>{});
 }
 
-// to_fp8 for a vector.
+// to_fp8 of x times a row's multiplier. A `plain` row has no NaN, and nothing to saturate.
+//
+// A magnitude is added to the power of two whose last place is its FP8 step. The adder rounds, and
+// leaves the number of steps in the sum's low half: the fraction, with its leading one if it has
+// one. The high half is the exponent, and one multiply-add of the two halves joins them.
 template <Scheme Type>
-LOWBIT_INLINE I32 fp8_codes(F32 x) {
-  constexpr Fp8Type kType = fp8_type(Type);
+LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, bool plain) {
+  static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int kDropped = kFloatFractionBits - kType.fraction_bits;
-  // Add the power of two whose last place is this value's FP8 step. The adder rounds, and leaves
-  // the number of steps in the sum's low bits: the fraction, with its leading one if it has one.
-  const F32 magnitude = lesser(magnitude_of(x), splat(kType.largest));
-  const F32 smallest_normal = splat(float_of(uint32_t(128 - kType.bias) << kFloatFractionBits));
-  const U32 binade = U32(greater(magnitude, smallest_normal)) & 0x7F800000U;
-  const U32 steps =
-      U32(magnitude + F32(binade + (uint32_t{kDropped} << kFloatFractionBits))) & 0xFFU;
-  const U32 fields = steps + ((binade - U32(smallest_normal)) >> kDropped);
-  U32 sign = U32(x) >> 31 << 7;
-  if constexpr (!kType.has_negative_zero()) sign &= U32(I32(fields) > 0);
-  return either_is_nan(x, x) ? splat(int32_t{kType.nan}) : I32(fields | sign);
+  constexpr int kShift = 7 - kType.fraction_bits;  // the high half has its exponent at bit 7
+  constexpr int kLeastAnchor = 128 - kType.bias + kDropped;
+  const auto fields_of = [](auto magnitude_at) {
+    const auto joined = [&](int i) {
+      const F32 magnitude = magnitude_at(i);
+      const I32 anchor = greater((I32(magnitude) & 0x7F800000) + (kDropped << kFloatFractionBits),
+                                 splat(kLeastAnchor << kFloatFractionBits));
+      return multiply_pairs(I16(magnitude + F32(anchor)), I16(splat(1 << 16 | 1 << kShift)));
+    };
+    const auto two = [&](int i) {
+      return (pack(joined(i), joined(i + 1)) - int16_t{kLeastAnchor << 7}) >> kShift;
+    };
+    return pack_unsigned(two(0), two(2));
+  };
+  const auto with_sign = [&](U8 fields) {
+    const U8 signs = U8(pack_signs(x)) & 0x80;
+    return fields | (kType.has_negative_zero() ? signs : signs & U8(fields != 0));
+  };
+  if (plain) return with_sign(fields_of([&](int i) { return magnitude_of(x[i]) * multiplier; }));
+
+  F32 scaled[4];
+  for (int i = 0; i < 4; ++i) scaled[i] = apply_fp8_multiplier(x[i], multiplier);
+  const U8 fields =
+      fields_of([&](int i) { return lesser(magnitude_of(scaled[i]), splat(kType.largest)); });
+  const I8 nan = pack_each_signed([&](int i) { return either_is_nan(scaled[i], scaled[i]); });
+  return nan != 0 ? U8{} + kType.nan : with_sign(fields);
+}
+
+// Rounding can leave a row's peak a little past the largest value, but not halfway to the next.
+LOWBIT_INLINE bool is_plain_fp8_row(const GroupStats& stats, const QuantizeOptions& options) {
+  return stats.finite() && stats.peak() <= options.scale_ub && options.recipe != Recipe::kCuda;
 }
 
 // Writes exactly `count` values of element * scale, at most kChunk.
 //
 // An E5M2 byte is the top of an f16. An E4M3 byte, moved one bit further down, is an f16 that is
 // too small by a power of two, subnormals included; only its NaN needs a test.
-template <Scheme Type>
+template <Scheme Type, Stores How>
 LOWBIT_INLINE void decode_fp8(const uint8_t* bytes, int64_t count, float scale, float* out) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int64_t kStep = kVectorBytes / 2;
@@ -58,8 +82,8 @@ LOWBIT_INLINE void decode_fp8(const uint8_t* bytes, int64_t count, float scale, 
     store(halves + i, to_halves(tail));
   }
   constexpr auto kShortfall = float(1 << (15 - kType.bias));
-  fill_floats(out, 0, count, count,
-              [&](int64_t at) { return widen_f16(halves + at) * kShortfall * scale; });
+  fill_floats<How>(out, 0, count, count,
+                   [&](int64_t at) { return widen_f16(halves + at) * kShortfall * scale; });
 }
 
 }  // namespace lowbit::LOWBIT_ISA

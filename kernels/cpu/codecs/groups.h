@@ -2,16 +2,18 @@
 //
 // A format supplies a `Vectors` type: its scalar codec, with these added.
 //
-//   unpack(col, count, codes)    a chunk's codes, a byte each; it may write kSlack more
-//   values(codes, params)        kLanes values
-//   codes_of(x, encoder)         kLanes codes; they are saturated to a byte afterwards
-//   pack(col, count, codes)      stores a chunk's codes
+//   unpack(col, count, codes)      a chunk's codes, a byte each; it may write kSlack more
+//   values(codes, params)          kLanes values
+//   codes_of(x, encoder)           the codes of four vectors, as pack_each() leaves them
+//   pack(col, count, codes)        stores a chunk's codes
+//   fit_lanes(group, stats, ...)   optional: fit() for kLanes groups at once
 //
 // Chunks are cut where packing needs it, and groups fall where they may. A "piece" is the part of
 // one group that lies in one chunk.
 #pragma once
 
 #include "kernels/cpu/codecs/chunk_codec.h"
+#include "kernels/cpu/codecs/codes.h"
 #include "kernels/cpu/stats.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -20,21 +22,30 @@ namespace lowbit::LOWBIT_ISA {
 // start.
 template <class Visit>
 LOWBIT_INLINE void for_each_piece(int64_t group_cols, int64_t col, int64_t count, Visit visit) {
-  int64_t group = col < group_cols ? 0 : col / group_cols;
-  int64_t end = (group + 1) * group_cols - col;
-  for (int64_t begin = 0; begin < count; begin = end, end += group_cols, ++group) {
-    visit(group, begin, min(end, count));
+  int64_t group = 0;
+  int64_t begin = 0;
+  // The most common group is also the shortest, so it gets a loop with no inner loops left in it.
+  if (group_cols == 32) {
+    for (group = col >> 5; begin + 32 <= count; begin += 32) visit(group++, begin, begin + 32);
+  } else if (col >= group_cols) {
+    group = col / group_cols;
+  }
+  for (int64_t end = (group + 1) * group_cols - col; begin < count; end += group_cols) {
+    visit(group++, begin, min(end, count));
+    begin = end;
   }
 }
 
-template <class Vectors>
-void decode_groups(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out) {
+template <class Vectors, Stores How>
+__attribute__((flatten)) void decode_groups(const Matrix& matrix, int64_t row, int64_t col,
+                                            int64_t count, float* out) {
   const Vectors codec(matrix, row);
   alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
   codec.unpack(col, count, codes);
   for_each_piece(matrix.group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
-    const Params params = codec.params(group);
-    fill_floats(out, begin, end, count, [&](int64_t i) { return codec.values(codes + i, params); });
+    const auto params = codec.params(group);
+    fill_floats<How>(out, begin, end, count,
+                     [&](int64_t i) { return codec.values(codes + i, params); });
   });
 }
 
@@ -42,83 +53,146 @@ LOWBIT_INLINE F32 zero_point_values(const uint8_t* codes, const Params& params) 
   return (to_float(widen_u8(codes)) - params.offset) * params.scale;
 }
 
-// Sets codes[i...] = codes_at(i) over [begin, end), and up to a vector further.
-template <class CodesAt>
-LOWBIT_INLINE void fill_codes(uint8_t* codes, int64_t begin, int64_t end, CodesAt codes_at) {
-  int64_t i = begin;
-  for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
-    narrow_to_u8(codes + i, codes_at(i), codes_at(i + kLanes), codes_at(i + 2 * kLanes),
-                 codes_at(i + 3 * kLanes));
+// The encoders of a chunk's pieces.
+struct Encoders {
+  float multiplier[kChunk];
+  float offset[kChunk];
+  float zero[kChunk];
+
+  LOWBIT_INLINE Encoder get(int64_t piece) const {
+    return {true, multiplier[piece], offset[piece], zero[piece]};
   }
-  for (; i < end; i += kLanes) narrow_to_u8(codes + i, codes_at(i));
-}
+  LOWBIT_INLINE bool set(int64_t piece, const Encoder& encoder) {
+    multiplier[piece] = encoder.multiplier;
+    offset[piece] = encoder.offset;
+    zero[piece] = encoder.zero;
+    return encoder.valid;
+  }
+};
 
-// encode_affine for a vector. Saturating to a byte does the clamp from below.
-LOWBIT_INLINE I32 affine_codes(F32 x, const Encoder& encoder, int bits) {
-  const F32 steps = (x - encoder.offset) * encoder.multiplier;
-  return round_to_int(lesser(steps, splat(largest_code(bits) - encoder.zero))) +
-         int32_t(encoder.zero);
-}
-
-// All of a chunk's groups are fitted before any is encoded. Fitting is a long chain of scalar
-// steps, and this lets the chains of neighbouring groups overlap.
+// All of a chunk's groups are fitted before any is encoded. Fitting is a long chain of steps, and
+// this lets the chains of neighbouring groups overlap.
 template <class Vectors>
-bool encode_groups(const QuantizeProblem& p, int64_t row) {
-  const Vectors codec(p.out, row);
-  const int64_t cols = p.out.cols;
-  const int64_t group_cols = p.out.group_cols;
-  // A piece's last vector may start anywhere, and must not run past the caller's row.
-  const bool pieces_are_aligned = group_cols % kLanes == 0 || p.out.groups == 1;
-  // A long group is read twice, and the second time from cache: that is when to fetch the next.
-  const int64_t lookahead = clamp(group_cols, kChunk, 32 * kChunk) * size_of(p.x.dtype);
+class RowEncoder {
+ public:
+  LOWBIT_INLINE RowEncoder(const QuantizeProblem& p, int64_t row)
+      : p_(p), row_(row), codec_(p.out, row) {}
 
-  alignas(kVectorBytes) float buffer[kChunk + kSlack];
-  alignas(kVectorBytes) uint8_t codes[kChunk + 2 * kSlack];
-  Encoder encoders[kChunk];
-  Encoder latest = {};
-  codec.clear_padding();
-  for (int64_t col = 0; col < cols; col += kChunk) {
-    const int64_t count = min(kChunk, cols - col);
-    const float* x = buffer;
-    if (pieces_are_aligned) {
-      x = floats_of(p.x, row, col, count, buffer);
-    } else {
-      store(buffer + count, F32{});
-      widen_floats(p.x.dtype, p.x.at(row, col), count, buffer);
+  LOWBIT_INLINE bool encode() {
+    const Vectors codec = codec_;
+    const int64_t group_cols = p_.out.group_cols;
+    const int64_t size = size_of(p_.x.dtype);
+    // A long group is read twice, and the second time from cache: that is when to fetch the next.
+    const int64_t lookahead = clamp(group_cols, 2 * kChunk, 32 * kChunk) * size;
+    alignas(kVectorBytes) uint8_t codes[kChunk + 2 * kSlack];
+    codec.clear_padding();
+    for (int64_t col = 0; col < p_.out.cols; col += kChunk) {
+      const int64_t count = min(kChunk, p_.out.cols - col);
+      const float* x = load_chunk(col, count);
+      if (!fit_chunk(x, col, count)) return false;
+      const Lookahead ahead = {p_.x.at(row_, col), lookahead, size};
+      int64_t piece = 0;
+      for_each_piece(group_cols, col, count, [&](int64_t /*group*/, int64_t begin, int64_t end) {
+        const Encoder encoder = encoders_.get(piece++);
+        fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t step) {
+          return codec.codes_of(FourVectors(x + i, step), encoder);
+        });
+      });
+      store(codes + count, U8{});
+      codec.pack(col, count, codes);
     }
-
-    bool valid = true;
-    Encoder* encoder = encoders;
-    for_each_piece(group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
-      const int64_t left = group * group_cols;
-      if (left >= col) {
-        const int64_t right = min(left + group_cols, cols);
-        GroupStats stats = right <= col + count ? stats_of(x + begin, end - begin)
-                                                : stats_of(p.x, row, left, right);
-        if (needs_mean_magnitude(p.out.format, stats)) {
-          stats.mean_magnitude = mean_magnitude_of(p.x, row, left, right, stats.peak());
-        }
-        latest = codec.fit(group, stats, p.options);
-        valid = valid && latest.valid;
-      }
-      *encoder++ = latest;
-    });
-    if (!valid) return false;
-
-    prefetch(p.x.at(row, col), lookahead, count * size_of(p.x.dtype));
-    encoder = encoders;
-    for_each_piece(group_cols, col, count, [&](int64_t /*group*/, int64_t begin, int64_t end) {
-      const Encoder piece = *encoder++;
-      fill_codes(codes, begin, end,
-                 [&](int64_t i) { return codec.codes_of(load<F32>(x + i), piece); });
-    });
-    store(codes + count, U8{});
-    codec.pack(col, count, codes);
+    return true;
   }
-  return true;
+
+ private:
+  LOWBIT_INLINE bool fits_by_lanes() const {
+    return (p_.out.group_cols == 32 || p_.out.group_cols == 64) &&
+           !uses_mean_magnitude(p_.out.format);
+  }
+
+  // A piece's last vector may start anywhere, and must not run past the caller's row. A short last
+  // group is filled up with its last value, which changes no statistic, to be fitted with the rest.
+  LOWBIT_INLINE const float* load_chunk(int64_t col, int64_t count) {
+    const int64_t group_cols = p_.out.group_cols;
+    const int64_t missing = fits_by_lanes() ? -count & (group_cols - 1) : 0;
+    if (missing == 0 && (group_cols % kLanes == 0 || p_.out.groups == 1)) {
+      return floats_of(p_.x, row_, col, count, buffer_);
+    }
+    widen_floats(p_.x.dtype, p_.x.at(row_, col), count, buffer_);
+    const F32 last = splat(p_.x.get(row_, col + count - 1));
+    for (int64_t i = 0; i <= missing; i += kLanes) store(buffer_ + count + i, last);
+    return buffer_;
+  }
+
+  LOWBIT_INLINE bool fit_chunk(const float* x, int64_t col, int64_t count) {
+    const int64_t group_cols = p_.out.group_cols;
+    bool valid = true;
+    int64_t piece = 0;
+    if (fits_by_lanes()) {
+      if (group_cols == 32) piece = fit_by_lanes<32>(x, col, count, valid);
+      if (group_cols == 64) piece = fit_by_lanes<64>(x, col, count, valid);
+    }
+    int64_t group = (col < group_cols ? 0 : col / group_cols) + piece;
+    for (; group * group_cols < col + count; ++group) {
+      if (group * group_cols >= col)
+        latest_ = codec_.fit(group, stats_of_group(group, x, col, count), p_.options);
+      valid = encoders_.set(piece++, latest_) && valid;
+    }
+    return valid;
+  }
+
+  LOWBIT_INLINE GroupStats stats_of_group(int64_t group, const float* x, int64_t col,
+                                          int64_t count) const {
+    const int64_t left = group * p_.out.group_cols;
+    const int64_t right = min(left + p_.out.group_cols, p_.out.cols);
+    GroupStats stats = right <= col + count ? stats_of(x + (left - col), right - left)
+                                            : stats_of(p_.x, row_, left, right);
+    if (needs_mean_magnitude(p_.out.format, stats)) {
+      stats.mean_magnitude = mean_magnitude_of(p_.x, row_, left, right, stats.peak());
+    }
+    return stats;
+  }
+
+  // Fits as many of the chunk's groups as fill whole vectors, and gives how many.
+  template <int64_t GroupCols>
+  LOWBIT_INLINE int64_t fit_by_lanes(const float* x, int64_t col, int64_t count, bool& valid) {
+    const Vectors codec = codec_;
+    int64_t piece = 0;
+    for (; piece + kLanes <= ceil_div(count, GroupCols); piece += kLanes) {
+      const LaneStats stats = lane_stats_of<GroupCols>(x + piece * GroupCols);
+      if (!stats.finite) break;
+      const int64_t group = col / GroupCols + piece;
+      if constexpr (requires { &Vectors::fit_lanes; }) {
+        const LaneEncoders lanes = codec.fit_lanes(group, stats, p_.options);
+        store(encoders_.multiplier + piece, lanes.multiplier);
+        store(encoders_.offset + piece, lanes.offset);
+        store(encoders_.zero + piece, F32{});
+        valid = valid && lanes.valid;
+      } else {
+        for (int64_t i = 0; i < kLanes; ++i) {
+          valid = encoders_.set(piece + i, codec.fit(group + i, stats.of(i), p_.options)) && valid;
+        }
+      }
+    }
+    return piece;
+  }
+
+  const QuantizeProblem& p_;
+  const int64_t row_;
+  const Vectors codec_;
+  Encoder latest_ = {};  // of the group that may go on into the next chunk
+  Encoders encoders_;
+  alignas(kVectorBytes) float buffer_[kChunk + kSlack];
+};
+
+template <class Vectors>
+__attribute__((flatten)) bool encode_groups(const QuantizeProblem& p, int64_t row) {
+  return RowEncoder<Vectors>(p, row).encode();
 }
 
 template <class Vectors>
-constexpr ChunkCodec kGroupChunks = {decode_groups<Vectors>, encode_groups<Vectors>};
+constexpr ChunkCodec kGroupChunks = {decode_groups<Vectors, Stores::kCached>,
+                                     decode_groups<Vectors, Stores::kStreamed>,
+                                     encode_groups<Vectors>};
 
 }  // namespace lowbit::LOWBIT_ISA

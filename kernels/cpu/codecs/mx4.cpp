@@ -11,8 +11,6 @@ namespace {
 constexpr uint8_t kCodeOfQuarters[16] = {0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 6};
 constexpr int8_t kFirstQuarterOfCode7 = 20;
 
-using I8 = int8_t __attribute__((vector_size(kVectorBytes)));
-
 struct Mx4Vectors : Mx4Codec {
   using Mx4Codec::Mx4Codec;
 
@@ -28,22 +26,37 @@ struct Mx4Vectors : Mx4Codec {
     return to_float(widen_i8(doubled)) * params.scale;
   }
 
-  // Gives sign << 7 | quarters. pack() makes codes of those, four times as many to the vector.
-  static I32 codes_of(F32 x, const Encoder& encoder) {
-    const I32 quarters = truncate_to_int(magnitude_of(x) * encoder.multiplier * 4.0F);
-    return quarters | I32(U32(x) >> 31 << 7);
+  LaneEncoders fit_lanes(int64_t first, const LaneStats& stats,
+                         const QuantizeOptions& options) const {
+    I32 margins = splat(int32_t(round_up_margin(first, options)));
+    for (int64_t i = 1; i < kLanes && options.rounding == Rounding::kStochastic; ++i) {
+      margins[i] = int32_t(round_up_margin(first + i, options));
+    }
+    const I32 binade =
+        (I32(magnitude_of(greater(-stats.low, stats.high))) + margins) >> kFloatFractionBits;
+    const I32 exponent = greater((binade < 254 ? binade : 254) - 2, I32{});
+    for (int64_t i = 0; i < kLanes; ++i)
+      group_codes(first + i)[code_bytes()] = uint8_t(exponent[i]);
+    return {true, F32((254 - exponent) << kFloatFractionBits), F32{}};
   }
 
-  void pack(int64_t col, int64_t count, const uint8_t* signed_quarters) const {
-    const auto to_codes = [](U8 bytes) {
-      const U8 quarters = bytes & 0x7F;
-      const U8 magnitude = look_up(kCodeOfQuarters, quarters < 15 ? quarters : 15) -
-                           U8(I8(quarters) >= kFirstQuarterOfCode7);
-      return magnitude | (U8(I8(bytes) < 0) & 8);
+  static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
+    const auto quarters_by = [&](auto scale) {
+      return magnitude_of(pack_each_signed([&](int i) { return truncate_to_int(scale(x[i])); }));
     };
+    // One multiply will do, unless four times the multiplier would overflow.
+    const U8 quarters =
+        encoder.multiplier < 0x1p126F
+            ? quarters_by([&](F32 values) { return values * (4 * encoder.multiplier); })
+            : quarters_by([&](F32 values) { return values * encoder.multiplier * 4.0F; });
+    const U8 magnitude = look_up(kCodeOfQuarters, quarters < 15 ? quarters : 15) -
+                         U8(I8(quarters) >= kFirstQuarterOfCode7);
+    return magnitude | (U8(U16(pack_signs(x)) >> 4) & 8);
+  }
+
+  void pack(int64_t col, int64_t count, const uint8_t* codes) const {
     for_each_piece(group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
-      pack_stream<4>(signed_quarters + begin, end - begin, piece_bytes(group, col + begin),
-                     to_codes);
+      pack_stream<4>(codes + begin, end - begin, piece_bytes(group, col + begin));
     });
   }
 
@@ -54,6 +67,6 @@ struct Mx4Vectors : Mx4Codec {
 
 }  // namespace
 
-ChunkCodec mx4_chunks() { return kGroupChunks<Mx4Vectors>; }
+const ChunkCodec& mx4_chunks() { return kGroupChunks<Mx4Vectors>; }
 
 }  // namespace lowbit::LOWBIT_ISA

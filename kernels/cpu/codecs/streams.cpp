@@ -18,7 +18,9 @@ struct StreamVectors : Codec {
     });
   }
 
-  I32 codes_of(F32 x, const Encoder& encoder) const { return affine_codes(x, encoder, this->bits); }
+  U8 codes_of(const FourVectors& x, const Encoder& encoder) const {
+    return affine_codes(x, encoder, this->bits);
+  }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
     with_bits(this->bits,
@@ -66,8 +68,12 @@ struct U4TilesVectors : U4TilesCodec {
 
 }  // namespace
 
-ChunkCodec int_chunks() { return kGroupChunks<IntVectors>; }
-ChunkCodec fbgemm_chunks() { return kGroupChunks<FbgemmVectors>; }
-ChunkCodec u4_tiles_chunks() { return {decode_groups<U4TilesVectors>, nullptr}; }
+const ChunkCodec& int_chunks() { return kGroupChunks<IntVectors>; }
+const ChunkCodec& fbgemm_chunks() { return kGroupChunks<FbgemmVectors>; }
+const ChunkCodec& u4_tiles_chunks() {
+  static constexpr ChunkCodec kChunks = {decode_groups<U4TilesVectors, Stores::kCached>,
+                                         decode_groups<U4TilesVectors, Stores::kStreamed>, nullptr};
+  return kChunks;
+}
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -95,7 +95,9 @@ struct TorchaoVectors : TorchaoCodec {
     return zero_point_values(codes, params);
   }
 
-  I32 codes_of(F32 x, const Encoder& encoder) const { return affine_codes(x, encoder, bits); }
+  U8 codes_of(const FourVectors& x, const Encoder& encoder) const {
+    return affine_codes(x, encoder, bits);
+  }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
     uint8_t* bytes = data + (col >> 3) * bits;
@@ -107,6 +109,6 @@ struct TorchaoVectors : TorchaoCodec {
 
 }  // namespace
 
-ChunkCodec torchao_chunks() { return kGroupChunks<TorchaoVectors>; }
+const ChunkCodec& torchao_chunks() { return kGroupChunks<TorchaoVectors>; }
 
 }  // namespace lowbit::LOWBIT_ISA

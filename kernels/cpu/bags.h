@@ -1,0 +1,53 @@
+// Pooling a run of rows, which is the only part of a bag that depends on the format.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+namespace lowbit::LOWBIT_ISA {
+
+// A bag is pooled this many indices at a time, so that its rows stay in L1 from pass to pass.
+constexpr int64_t kRun = 64;
+
+// How many rows ahead memory is asked for.
+constexpr int64_t kRowsAhead = 32;
+
+// At least one row and at most kRun, over at most kChunk columns from a multiple of kChunk.
+struct RunOfRows {
+  const Matrix* table;
+  int64_t col;
+  int64_t cols;
+  // Each row's number times `step`. At least kRowsAhead + kLanes other rows' follow, which may be
+  // read as well as prefetched.
+  const int64_t* offsets;
+  int64_t step;          // 1, or for FBGEMM's pooler the stride, which spares its loops a multiply
+  const float* weights;  // null for none; whole vectors may be read
+  int64_t count;
+};
+
+// Sets `pooled`, which has room for kChunk values, to the run's weighted sum or its maximum.
+using Pooler = void (*)(const RunOfRows& run, float* pooled);
+
+// From a vector for each field of the lanes, to those fields in column order. Each four lanes stay
+// among themselves, so the first four of every vector come before the second four of any.
+template <int Fields>
+LOWBIT_INLINE void to_column_order(F32 (&vectors)[Fields]) {
+  for (int done = 1; done < Fields; done *= 2) {
+    F32 zipped[Fields];
+    for (int i = 0; i < Fields / 2; ++i) {
+      zipped[2 * i] = zip_low(vectors[i], vectors[i + Fields / 2]);
+      zipped[2 * i + 1] = zip_high(vectors[i], vectors[i + Fields / 2]);
+    }
+    for (int i = 0; i < Fields; ++i) vectors[i] = zipped[i];
+  }
+}
+
+// For any format.
+void sum_decoded(const RunOfRows& run, float* pooled);
+
+// For FBGEMM's 8-bit rows with f32 parameters, and at least kVectorBytes columns.
+void sum_fbgemm_bytes(const RunOfRows& run, float* pooled);
+
+// Sums FBGEMM's rows without decoding them first. Null if these columns are not for it.
+Pooler fbgemm_pooler(const Matrix& table, int64_t cols);
+
+}  // namespace lowbit::LOWBIT_ISA

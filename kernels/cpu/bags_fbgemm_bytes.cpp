@@ -1,0 +1,95 @@
+// Sums of FBGEMM's 8-bit rows with f32 parameters. Such scales always need two digits in fixed
+// point, and then f32 arithmetic is the cheaper.
+//
+// Biases are added a few rows at a time. A lane's four bytes are masked where they lie, and their
+// powers of 256 and their order are put right once per run. That is three instructions to a vector
+// of values.
+#include "kernels/codec/fbgemm.h"
+#include "kernels/cpu/bags.h"
+
+namespace lowbit::LOWBIT_ISA {
+namespace {
+
+// The top byte is shifted down instead, since the conversion would take its top bit for a sign.
+constexpr float kFieldScale[] = {1, 0x1p8F, 0x1p16F, 1};
+
+// Codes are never negative, so without the biases a sum would only grow, and round ever more
+// coarsely.
+constexpr int64_t kRowsPerBias = 8;
+
+template <bool Weighted>
+class BytePooler {
+ public:
+  BytePooler(const RunOfRows& run, const FbgemmCodec& first_row)
+      : run_(run), codes_(first_row.data + run.col), pair_(first_row.pair) {}
+
+  // False if a sum is not finite, which the powers of 256 can cause where the values would not.
+  LOWBIT_INLINE bool pool(float* pooled) {
+    int64_t at =
+        run_.cols >= 2 * kVectorBytes ? pass<2, true>(0, pooled) : pass<1, true>(0, pooled);
+    while (at + 2 * kVectorBytes <= run_.cols) at = pass<2, false>(at, pooled);
+    // The last load overlaps the one before, to stay in the row.
+    while (at < run_.cols) at = pass<1, false>(min(at, run_.cols - kVectorBytes), pooled);
+    return !any(either_is_nan(spoiled_, spoiled_));
+  }
+
+ private:
+  // Gives where it ended. Each pass prefetches a line of each coming row, so memory stays busy.
+  template <int64_t Loads, bool First>
+  LOWBIT_INLINE int64_t pass(int64_t at, float* pooled) {
+    const int64_t end = at + Loads * kVectorBytes;
+    const uint8_t* start = min(codes_, pair_);
+    const uint8_t* fetch = end == run_.cols ? max(codes_ + end - 1, pair_ + 7) : codes_ + end - 1;
+    const int64_t* offsets = run_.offsets;
+    F32 sums[Loads][4] = {};
+    for (int64_t first = 0; first < run_.count; first += kRowsPerBias) {
+      float bias = First ? 0 : biases_[first / kRowsPerBias];
+      const int64_t last = min(first + kRowsPerBias, run_.count);
+#pragma GCC unroll 1
+      for (int64_t i = first; i < last; ++i) {
+        if constexpr (First) prefetch(start, offsets[i + kRowsAhead]);
+        prefetch(fetch, offsets[i + kRowsAhead]);
+        const float weight = Weighted ? run_.weights[i] : 1;
+        const F32 scale = splat(load<float>(pair_ + offsets[i]) * weight);
+        if constexpr (First) bias += load<float>(pair_ + offsets[i] + 4) * weight;
+        for (int64_t j = 0; j < Loads; ++j) {
+          const U32 bytes = in_register(load<U32>(codes_ + at + offsets[i] + j * kVectorBytes));
+          for (int field = 0; field < 4; ++field) {
+            const auto code = I32(field == 3 ? bytes >> 24 : bytes & (0xFFU << 8 * field));
+            sums[j][field] = fma(to_float(code), scale, sums[j][field]);
+          }
+        }
+      }
+      biases_[first / kRowsPerBias] = bias;
+      for (int64_t j = 0; j < Loads; ++j) {
+        for (int field = 0; field < 4; ++field) sums[j][field] += splat(bias) * kFieldScale[field];
+      }
+    }
+    for (int64_t j = 0; j < Loads; ++j) {
+      spoiled_ = fma(sums[j][1] + sums[j][2], F32{}, spoiled_);
+      for (int field = 0; field < 4; ++field) sums[j][field] *= 1 / kFieldScale[field];
+      to_column_order(sums[j]);
+      for (int64_t four = 0; four < kLanes; ++four) {
+        store(pooled + at + j * kVectorBytes + 4 * four, four_lanes(sums[j][four % 4], four / 4));
+      }
+    }
+    return end;
+  }
+
+  const RunOfRows run_;
+  const uint8_t* const codes_;  // both of row 0
+  const uint8_t* const pair_;
+  float biases_[kRun / kRowsPerBias];
+  F32 spoiled_ = {};
+};
+
+}  // namespace
+
+void sum_fbgemm_bytes(const RunOfRows& run, float* pooled) {
+  const FbgemmCodec first_row(*run.table, 0);
+  const bool finite = run.weights != nullptr ? BytePooler<true>(run, first_row).pool(pooled)
+                                             : BytePooler<false>(run, first_row).pool(pooled);
+  if (!finite) sum_decoded(run, pooled);
+}
+
+}  // namespace lowbit::LOWBIT_ISA
