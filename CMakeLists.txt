@@ -8,7 +8,9 @@ project(lowbit VERSION ${version} LANGUAGES C CXX)
 option(LOWBIT_TESTS "Build the tests (needs GoogleTest and Catch2)" OFF)
 option(LOWBIT_EXAMPLES "Build the examples" OFF)
 option(LOWBIT_WERROR "Treat warnings as errors" OFF)
+option(LOWBIT_ONEDNN "Build the oneDNN module, if oneDNN is found" ON)
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml; the benchmarks are built if it is set")
+set(LOWBIT_ONEDNN_PEER_ROOT "" CACHE PATH "An installed oneDNN 3, for the benchmarks")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -16,6 +18,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/options.cmake)
+include(cmake/generated.cmake)
 find_package(Threads REQUIRED)
 
 # Everything but the shared object's packaging, so that the kernel tests can reach inside.
@@ -41,9 +44,12 @@ lowbit_add_objects(lowbit_baseline
   src/format/geometry.cpp
   src/format/name.cpp
   src/format/schemes.cpp
+  src/registry/cpu_lists.cpp
   src/registry/registry.cpp
+  src/registry/tuning.cpp
   src/runtime/cpu.cpp
   src/runtime/executor.cpp
+  src/runtime/module.cpp
   src/runtime/thread_pool.cpp)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
@@ -54,20 +60,27 @@ set(lowbit_codec_sources
   kernels/cpu/codecs/streams.cpp
   kernels/cpu/codecs/torchao.cpp)
 
-# Compiles the shared CPU loops, and an instruction set's own SOURCES, with its FLAGS.
+# Compiles the shared CPU loops with an instruction set's flags.
 function(lowbit_add_isa name)
-  cmake_parse_arguments(isa "" "" "FLAGS;SOURCES" ${ARGN})
-  lowbit_add_objects(lowbit_${name} ${isa_SOURCES} ${lowbit_codec_sources}
+  lowbit_add_objects(lowbit_${name} ${lowbit_codec_sources}
     kernels/cpu/bags.cpp
     kernels/cpu/bags_fbgemm.cpp
     kernels/cpu/bags_fbgemm_bytes.cpp
     kernels/cpu/decode.cpp
     kernels/cpu/floats.cpp
-    kernels/cpu/matmul_float.cpp
+    kernels/cpu/matmul/activations.cpp
+    kernels/cpu/matmul/float_panels.cpp
+    kernels/cpu/matmul/float_tiles.cpp
+    kernels/cpu/matmul/fp8_rows.cpp
+    kernels/cpu/matmul/int8_nibbles.cpp
+    kernels/cpu/matmul/int8_tiles.cpp
+    kernels/cpu/matmul/onednn.cpp
+    kernels/cpu/panels.cpp
+    kernels/cpu/prepack_tiles.cpp
     kernels/cpu/quantize.cpp
     kernels/cpu/stats.cpp)
   # The kernels count on unrolling to keep their arrays in registers, whatever the build type.
-  target_compile_options(lowbit_${name} PRIVATE ${isa_FLAGS} -O3)
+  target_compile_options(lowbit_${name} PRIVATE ${ARGN} -O3)
   string(TOUPPER ${name} upper)
   target_compile_definitions(lowbit_options INTERFACE LOWBIT_HAS_${upper})
   set(lowbit_objects ${lowbit_objects} $<TARGET_OBJECTS:lowbit_${name}> PARENT_SCOPE)
@@ -82,13 +95,13 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  lowbit_add_isa(avx2 FLAGS -mavx2 -mfma -mf16c SOURCES kernels/cpu/avx2/matmul_i8_u4.cpp)
+  lowbit_add_isa(avx2 -mavx2 -mfma -mf16c)
 endif()
 
 add_library(lowbit SHARED ${lowbit_objects})
 add_library(lowbit::lowbit ALIAS lowbit)
 target_include_directories(lowbit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(lowbit PRIVATE Threads::Threads)
+target_link_libraries(lowbit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT APPLE)
   target_link_options(lowbit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/lowbit.map)
   set_target_properties(lowbit PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/lowbit.map)
@@ -96,13 +109,17 @@ endif()
 
 if(SKBUILD)
   # A wheel cannot hold symbolic links, so it gets the one unversioned file.
+  set(lowbit_library_folder lowbit)
   install(TARGETS lowbit LIBRARY DESTINATION lowbit)
   install(FILES include/lowbit/lowbit.h DESTINATION lowbit/include/lowbit)
 else()
   set_target_properties(lowbit PROPERTIES VERSION ${version} SOVERSION ${PROJECT_VERSION_MAJOR})
+  set(lowbit_library_folder ${CMAKE_INSTALL_LIBDIR})
   install(TARGETS lowbit)
   install(DIRECTORY include/lowbit TYPE INCLUDE)
 endif()
+
+include(cmake/modules.cmake)
 
 if(LOWBIT_EXAMPLES)
   add_executable(quickstart bindings/examples/quickstart.c)

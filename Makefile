@@ -5,6 +5,8 @@
 PYTHON ?= python3
 VENV := build/venv
 GGML := build/ggml
+ONEDNN := build/onednn
+PEERS := -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) -DLOWBIT_ONEDNN_PEER_ROOT=$(CURDIR)/$(ONEDNN)
 UPSTREAM := build/upstream
 NEED := scripts/need-packages
 
@@ -47,7 +49,7 @@ differential: upstream
 	$(UPSTREAM)/bin/python -m pytest tests/differential
 
 dev: tools
-	@$(NEED) libgtest-dev catch2 binutils
+	@$(NEED) libgtest-dev catch2 binutils libdnnl-dev
 	cmake --preset dev
 	cmake --build --preset dev
 
@@ -64,13 +66,13 @@ portability: dev
 
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp')
 
-lint: dev $(VENV)/installed $(GGML)/installed
+lint: dev $(VENV)/installed $(GGML)/installed $(ONEDNN)/installed
 	@$(NEED) clang clang-format clang-tidy git
 	clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) >/dev/null
+	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ $(PEERS) >/dev/null
 	printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
 
 format: $(VENV)/installed
@@ -83,14 +85,22 @@ $(GGML)/installed: bench/build-ggml | $(VENV)/installed
 	bench/build-ggml $(VENV)/bin/pip $(GGML)
 	touch $@
 
-bench-programs: $(GGML)/installed
-	cmake --preset release -B build/bench -G Ninja -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML)
+# Debian's oneDNN is too old for int4, so the peer comes from conda-forge, through micromamba.
+$(ONEDNN)/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(ONEDNN) -c conda-forge 'onednn=3.13=omp*'
+	touch $@
+
+bench-programs: $(GGML)/installed $(ONEDNN)/installed
+	cmake --preset release -B build/bench -G Ninja -DLOWBIT_ONEDNN=OFF $(PEERS)
 	cmake --build build/bench
 
 bench: bench-matmul bench-embedding
 
-bench-matmul: bench-programs
-	build/bench/bench/matmul
+bench-matmul: bench-programs upstream
+	build/bench/bench/matmul 1
+	build/bench/bench/matmul 2
+	$(UPSTREAM)/bin/python bench/scaled_mm.py
+	$(VENV)/bin/python bench/shapes.py
 
 bench-embedding: bench-programs upstream
 	$(UPSTREAM)/bin/python bench/embedding.py

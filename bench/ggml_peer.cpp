@@ -34,90 +34,89 @@ ggml_context_ptr make_context(size_t bytes, bool holds_data) {
   return ggml_context_ptr(ggml_init({bytes, nullptr, !holds_data}));
 }
 
-}  // namespace
-
-struct GgmlWeights::State {
-  ggml_context_ptr weight_context;
-  ggml_backend_buffer_ptr weight_buffer;
-  std::vector<ggml_tensor*> copies;
-  std::vector<float> dequantized;
-
-  ggml_context_ptr graph_context;
-  std::vector<ggml_cgraph*> graphs;
-  std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool{nullptr, ggml_threadpool_free};
-  ggml_cplan plan{};
-  std::vector<uint8_t> work;
-  std::vector<float> out;
-
-  void allocate(ggml_type type, int64_t n, int64_t k, size_t count,
-                ggml_backend_buffer_type_t buffer_type) {
-    weight_context = make_context(count * ggml_tensor_overhead(), false);
-    copies.resize(count);
-    for (auto& copy : copies) copy = ggml_new_tensor_2d(weight_context.get(), type, k, n);
-    weight_buffer.reset(
-        ggml_backend_alloc_ctx_tensors_from_buft(weight_context.get(), buffer_type));
+class GgmlPeer : public Peer {
+ public:
+  GgmlPeer(ggml_type type, const Weights& weights, size_t copies, bool repack)
+      : type_(type), n_(weights.n), k_(weights.k), copies_(copies), dequantized_(n_ * k_) {
+    std::vector<uint8_t> bytes(ggml_row_size(type, k_) * n_);
+    ggml_quantize_chunk(type, weights.values.data(), bytes.data(), 0, n_, k_, nullptr);
+    ggml_get_type_traits(type)->to_float(bytes.data(), dequantized_.data(), n_ * k_);
+    if (repack) allocate(repack_buffer_type());
+    if (!repack || !repacked()) allocate(ggml_backend_cpu_buffer_type());
+    for (ggml_tensor* copy : copies_) ggml_backend_tensor_set(copy, bytes.data(), 0, bytes.size());
   }
+
+  std::string name() const override {
+    return std::string("ggml ") + ggml_type_name(type_) + (repacked() ? ", repacked" : "");
+  }
+
+  const std::vector<float>& dequantized() const override { return dequantized_; }
+
+  void plan(const std::vector<float>& x, int64_t m, int threads) override {
+    out_.assign(m * n_, 0);
+    const size_t per_copy = ggml_graph_overhead() + ggml_tensor_overhead();
+    graph_context_ = make_context((copies_.size() + 1) * per_copy + x.size() * sizeof(float), true);
+    ggml_tensor* input = ggml_new_tensor_2d(graph_context_.get(), GGML_TYPE_F32, k_, m);
+    std::copy_n(x.data(), m * k_, ggml_get_data_f32(input));
+
+    // All the products share one output, as lowbit's do, so that it stays in cache for both.
+    ggml_set_no_alloc(graph_context_.get(), true);
+    graphs_.clear();
+    for (ggml_tensor* copy : copies_) {
+      ggml_tensor* product = ggml_mul_mat(graph_context_.get(), copy, input);
+      product->data = out_.data();
+      graphs_.push_back(ggml_new_graph(graph_context_.get()));
+      ggml_build_forward_expand(graphs_.back(), product);
+    }
+    ggml_threadpool_params pool_params = ggml_threadpool_params_default(threads);
+    pool_.reset(ggml_threadpool_new(&pool_params));
+    plan_ = ggml_graph_plan(graphs_[0], threads, pool_.get());
+    work_.resize(plan_.work_size);
+    plan_.work_data = work_.data();
+  }
+
+  const float* multiply(size_t copy) override {
+    if (ggml_graph_compute(graphs_[copy % graphs_.size()], &plan_) != GGML_STATUS_SUCCESS) {
+      throw std::runtime_error("ggml could not compute the product");
+    }
+    return out_.data();
+  }
+
+ private:
+  void allocate(ggml_backend_buffer_type_t buffer_type) {
+    weight_context_ = make_context(copies_.size() * ggml_tensor_overhead(), false);
+    for (auto& copy : copies_) copy = ggml_new_tensor_2d(weight_context_.get(), type_, k_, n_);
+    weight_buffer_.reset(
+        ggml_backend_alloc_ctx_tensors_from_buft(weight_context_.get(), buffer_type));
+  }
+
+  // The repack buffer attaches its kernels to a tensor only if it has some for that type and CPU.
+  bool repacked() const { return copies_[0]->extra != nullptr; }
+
+  const ggml_type type_;
+  const int64_t n_;
+  const int64_t k_;
+  ggml_context_ptr weight_context_;
+  ggml_backend_buffer_ptr weight_buffer_;
+  std::vector<ggml_tensor*> copies_;
+  std::vector<float> dequantized_;
+
+  ggml_context_ptr graph_context_;
+  std::vector<ggml_cgraph*> graphs_;
+  std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool_{nullptr, ggml_threadpool_free};
+  ggml_cplan plan_{};
+  std::vector<uint8_t> work_;
+  std::vector<float> out_;
 };
 
-GgmlWeights::GgmlWeights(const std::string& type_name, const std::vector<float>& weights, int64_t n,
-                         int64_t k, size_t copies, bool repack)
-    : state_(std::make_unique<State>()) {
+}  // namespace
+
+std::unique_ptr<Peer> make_ggml_peer(const std::string& type, const Weights& weights, size_t copies,
+                                     bool repack) {
   ggml_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
   ggml_cpu_init();
   if (ggml_cpu_has_avx2() == 0) throw std::runtime_error("this ggml was built without AVX2");
-  const ggml_type type = type_named(type_name);
-  std::vector<uint8_t> bytes(ggml_row_size(type, k) * n);
-  ggml_quantize_chunk(type, weights.data(), bytes.data(), 0, n, k, nullptr);
-  state_->dequantized.resize(weights.size());
-  ggml_get_type_traits(type)->to_float(bytes.data(), state_->dequantized.data(), n * k);
-
-  if (repack) state_->allocate(type, n, k, copies, repack_buffer_type());
-  if (!repack || !repacked()) state_->allocate(type, n, k, copies, ggml_backend_cpu_buffer_type());
-  for (ggml_tensor* copy : state_->copies) {
-    ggml_backend_tensor_set(copy, bytes.data(), 0, bytes.size());
-  }
+  return std::make_unique<GgmlPeer>(type_named(type), weights, copies, repack);
 }
-
-GgmlWeights::~GgmlWeights() = default;
-
-// The repack buffer attaches its kernels to a tensor only if it has some for that type and CPU.
-bool GgmlWeights::repacked() const { return state_->copies[0]->extra != nullptr; }
-
-const std::vector<float>& GgmlWeights::dequantized() const { return state_->dequantized; }
-
-void GgmlWeights::plan(const std::vector<float>& x, int64_t m, int threads) {
-  State& s = *state_;
-  const int64_t k = s.copies[0]->ne[0];
-  s.out.assign(m * s.copies[0]->ne[1], 0);
-  const size_t per_copy = ggml_graph_overhead() + ggml_tensor_overhead();
-  s.graph_context = make_context((s.copies.size() + 1) * per_copy + x.size() * sizeof(float), true);
-  ggml_tensor* input = ggml_new_tensor_2d(s.graph_context.get(), GGML_TYPE_F32, k, m);
-  std::copy_n(x.data(), m * k, ggml_get_data_f32(input));
-
-  // All the products share one output, as lowbit's do, so that it stays in cache for both.
-  ggml_set_no_alloc(s.graph_context.get(), true);
-  s.graphs.clear();
-  for (ggml_tensor* copy : s.copies) {
-    ggml_tensor* product = ggml_mul_mat(s.graph_context.get(), copy, input);
-    product->data = s.out.data();
-    s.graphs.push_back(ggml_new_graph(s.graph_context.get()));
-    ggml_build_forward_expand(s.graphs.back(), product);
-  }
-  ggml_threadpool_params pool_params = ggml_threadpool_params_default(threads);
-  s.pool.reset(ggml_threadpool_new(&pool_params));
-  s.plan = ggml_graph_plan(s.graphs[0], threads, s.pool.get());
-  s.work.resize(s.plan.work_size);
-  s.plan.work_data = s.work.data();
-}
-
-const float* GgmlWeights::multiply(size_t copy) {
-  State& s = *state_;
-  if (ggml_graph_compute(s.graphs[copy % s.graphs.size()], &s.plan) != GGML_STATUS_SUCCESS) {
-    throw std::runtime_error("ggml could not compute the product");
-  }
-  return s.out.data();
-}
-
-std::string GgmlWeights::version() { return ggml_version(); }
 
 }  // namespace bench

@@ -33,4 +33,17 @@ void multiply_int8(int64_t count) {
   }
 }
 
+void multiply_f32(int64_t count) {
+  constexpr int64_t kChains = 12;
+  __m256 sums[kChains] = {};
+  const __m256 operand = _mm256_set1_ps(1e-3F);
+  for (int64_t done = 0; done < count; done += 8 * kChains) {
+#pragma GCC unroll 12
+    for (__m256& sum : sums) {
+      sum = _mm256_fmadd_ps(operand, operand, sum);
+      asm volatile("" : "+x"(sum));
+    }
+  }
+}
+
 }  // namespace bench

@@ -11,4 +11,7 @@ void read_bytes(const uint8_t* bytes, int64_t count);
 // Does this many int8 multiply-adds in registers, with vpmaddubsw and one add each.
 void multiply_int8(int64_t count);
 
+// Likewise in f32, with fused multiply-adds.
+void multiply_f32(int64_t count);
+
 }  // namespace bench

@@ -1,12 +1,13 @@
-// lowbit's int4 matmul beside ggml's q4_0. docs/performance.md gives the method.
+// lowbit's matmul beside its peers'. docs/performance.md gives the method.
 //
-//   matmul [threads]
+//   matmul [threads [part of a row's name]]
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
 #include "bench/ggml_peer.h"
 #include "bench/limits.h"
+#include "bench/onednn_peer.h"
 #include "bench/timing.h"
 #include "tests/support/operands.h"
 
@@ -18,70 +19,117 @@ using namespace support;
 constexpr int64_t kN = 4096;
 constexpr int64_t kK = 4096;
 constexpr int64_t kStreamedBytes = 512 << 20;  // for each side; far more than any last-level cache
-constexpr double kSecondsPerRow = 6;
+constexpr double kSecondsPerCell = 1.5;
 
-// Rounding x to int8 alone costs about 0.5%.
-void check_product(const char* who, const float* found, const Plain& x,
-                   const std::vector<float>& weights) {
+struct Match {
+  const char* name;
+  const char* format;
+  int32_t activations;
+  bool prepacked;
+  const char* ggml_type;  // null for oneDNN
+};
+
+constexpr Match kMatches[] = {
+    {"int4:group=32", "int4:group=32", LOWBIT_ACTIVATIONS_INT8, true, "q4_0"},
+    {"mx4", "mx4", LOWBIT_ACTIVATIONS_INT8, true, "mxfp4"},
+    {"int3:group=32", "int3:group=32", LOWBIT_ACTIVATIONS_INT8, true, "q3_K"},
+    {"int2:group=32,zeros=yes", "int2:group=32,zeros=yes", LOWBIT_ACTIVATIONS_INT8, true, "q2_K"},
+    {"int8:group=32", "int8:group=32", LOWBIT_ACTIVATIONS_INT8, true, "q8_0"},
+    {"fp8_e4m3", "fp8_e4m3", LOWBIT_ACTIVATIONS_FP8, true, "q8_0"},
+    {"int4, float activations", "int4:group=32", LOWBIT_ACTIVATIONS_FLOAT, true, nullptr},
+    {"int4, not prepacked", "int4:group=32", LOWBIT_ACTIVATIONS_INT8, false, "q4_0"},
+};
+
+// Rounding x to int8 alone costs about 0.5%, and to FP8 about 2.7%.
+void check_product(const std::string& who, const float* found, const Plain& x,
+                   const std::vector<float>& weights, double tolerance) {
+  const std::vector<float> values = x.values();
   double error = 0;
   double size = 0;
   for (int64_t m = 0; m < x.rows; ++m) {
-    for (int64_t n = m % 7; n < kN; n += 7) {
+    for (int64_t n = m % 17; n < kN; n += 17) {
       double exact = 0;
-      for (int64_t k = 0; k < kK; ++k) exact += double(x.get(m, k)) * weights[n * kK + k];
+      for (int64_t k = 0; k < kK; ++k) exact += double(values[m * kK + k]) * weights[n * kK + k];
       error += std::pow(found[m * kN + n] - exact, 2);
       size += exact * exact;
     }
   }
-  if (!(std::sqrt(error / size) < 0.01)) throw std::runtime_error(who + std::string(" is wrong"));
+  if (!(std::sqrt(error / size) < tolerance)) throw std::runtime_error(who + " is wrong");
 }
 
-void compare(int threads) {
+// The greater of the two shares of one core's limits, for each thread.
+std::string share_of_limit(const Match& match, int64_t m, int64_t bytes, int threads,
+                           const std::vector<Timing>& timings) {
+  const bool reads = timings[2].median() > timings[3].median();
+  const double limit = timings[reads ? 2 : 3].median();
+  const char* unit = match.activations == LOWBIT_ACTIVATIONS_INT8 ? "GOPS" : "GFLOPS";
+  char text[64];
+  std::snprintf(text, sizeof text, "%.0f%% of %.0f %s", 100 * limit / threads / timings[0].median(),
+                threads * double(reads ? bytes : 2 * m * kN * kK) / limit / 1e9,
+                reads ? "GB/s" : unit);
+  return text;
+}
+
+void compare(const Match& match, const Plain& weights, int threads) {
   const Context context = make_context(threads);
-  const Plain weights = normal(LOWBIT_F32, kN, kK);
-  const Quantized source = quantized(context, weights, "int4:group=32");
+  const Quantized source = quantized(context, weights, match.format);
   const std::vector<float> our_values = dequantized(context, source).values();
-  const int64_t bytes = source.memory[0].bytes() + source.memory[1].bytes();
+  int64_t bytes = 0;
+  for (const Rows& plane : source.memory) bytes += plane.bytes();
   const size_t copies = kStreamedBytes / std::max<int64_t>(bytes, 1);
 
+  // A context with no SIMD prepacks by copying.
+  const Context packer = match.prepacked ? context : make_context(1, "scalar");
   std::vector<Quantized> ours;
-  for (size_t i = 0; i < copies; ++i) ours.push_back(prepacked(context, source));
-  GgmlWeights theirs("q4_0", weights.values(), kN, kK, copies, /*repack=*/true);
+  for (size_t i = 0; i < copies; ++i) ours.push_back(prepacked(packer, source));
+  const Weights plain = {weights.values(), kN, kK};
+  const auto peer = match.ggml_type == nullptr
+                        ? make_onednn_peer(plain, copies)
+                        : make_ggml_peer(match.ggml_type, plain, copies, match.prepacked);
   const Rows filler(int64_t(copies), bytes);
+  const auto arithmetic =
+      match.activations == LOWBIT_ACTIVATIONS_INT8 ? multiply_int8 : multiply_f32;
 
-  std::printf("int4:group=32 against ggml %s q4_0 (%s), %d x %d, threads: %d\n\n",
-              GgmlWeights::version().c_str(), theirs.repacked() ? "repacked" : "not repacked",
-              int(kN), int(kK), threads);
-  std::printf(
-      "| M | lowbit ms | ggml ms | ratio | of one core's read rate | of its int8 rate | "
-      "kernel |\n|---|---|---|---|---|---|---|\n");
   for (const int64_t m : {1, 4, 16, 128}) {
     const Plain x = normal(LOWBIT_F32, m, kK, {}, 2);
     const Plain y(LOWBIT_F32, m, kN);
-    auto args = matmul_args(x, ours[0], y, LOWBIT_ACTIVATIONS_INT8);
+    auto args = matmul_args(x, ours[0], y, match.activations);
     auto plan = sized<lowbit_plan>();
     must(lowbit_matmul_query, context.get(), &args, &plan);
-    theirs.plan(x.values(), m, threads);
+    peer->plan(x.values(), m, threads);
 
-    const auto timings = time_in_turns(
-        {[&](size_t round) {
-           args.weights = ours[round % copies].handle.get();
-           must(lowbit_matmul, context.get(), &args);
-         },
-         [&](size_t round) { theirs.multiply(round); },
-         [&](size_t round) { read_bytes(filler.row(int64_t(round % copies)), bytes); },
-         [&](size_t /*round*/) { multiply_int8(m * kN * kK); }},
-        kSecondsPerRow);
-    check_product("lowbit", y.values().data(), x, our_values);
-    check_product("ggml", theirs.multiply(0), x, theirs.dequantized());
+    // A peer's threads spin for some milliseconds after a call. Long turns keep that from counting.
+    const auto timings =
+        time_in_turns({[&](size_t call) {
+                         args.weights = ours[call % copies].handle.get();
+                         must(lowbit_matmul, context.get(), &args);
+                       },
+                       [&](size_t call) { peer->multiply(call); },
+                       [&](size_t call) { read_bytes(filler.row(int64_t(call % copies)), bytes); },
+                       [&](size_t /*call*/) { arithmetic(m * kN * kK); }},
+                      kSecondsPerCell * threads, threads > 1 ? 0.05 : 0);
+    check_product("lowbit", y.values().data(), x, our_values,
+                  match.activations == LOWBIT_ACTIVATIONS_FP8 ? 0.04 : 0.01);
+    check_product(peer->name(), peer->multiply(0), x, peer->dequantized(), 0.01);
 
-    const double seconds = timings[0].median();
-    std::printf("| %d | %.2f | %.2f | %.2fx | %.0f%% of %.1f GB/s | %.0f%% of %.0f GOPS | %s |\n",
-                int(m), seconds * 1e3, timings[1].median() * 1e3, timings[1].median() / seconds,
-                100 * timings[2].median() / seconds, double(bytes) / timings[2].median() / 1e9,
-                100 * timings[3].median() / seconds,
-                2 * double(m * kN * kK) / timings[3].median() / 1e9, plan.kernel);
+    std::printf("| %s | %s | %d | %.2f | %.2f | %.2fx | %s | %s |\n", match.name,
+                peer->name().c_str(), int(m), timings[0].median() * 1e3, timings[1].median() * 1e3,
+                timings[1].median() / timings[0].median(),
+                share_of_limit(match, m, bytes, threads, timings).c_str(), plan.kernel);
     std::fflush(stdout);
+  }
+}
+
+void compare_all(int threads, std::string_view wanted) {
+  std::printf("\n%d x %d, threads: %d\n\n", int(kN), int(kK), threads);
+  std::printf(
+      "| weights | peer | M | lowbit ms | peer ms | ratio | share of the limit | kernel |\n");
+  std::printf("|---|---|---|---|---|---|---|---|\n");
+  const Plain weights = normal(LOWBIT_F32, kN, kK);
+  for (const Match& match : kMatches) {
+    if (std::string_view(match.name).find(wanted) != std::string_view::npos) {
+      compare(match, weights, threads);
+    }
   }
 }
 
@@ -90,7 +138,7 @@ void compare(int threads) {
 
 int main(int argc, char** argv) {
   try {
-    bench::compare(argc > 1 ? std::stoi(argv[1]) : 1);
+    bench::compare_all(argc > 1 ? std::stoi(argv[1]) : 1, argc > 2 ? argv[2] : "");
   } catch (const std::exception& failure) {
     std::fprintf(stderr, "matmul: %s\n", failure.what());
     return 1;

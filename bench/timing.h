@@ -9,8 +9,8 @@
 
 namespace bench {
 
-// Does the work once. `round` counts up, for rotating through copies of the data.
-using Contender = std::function<void(size_t round)>;
+// Does the work once. `call` counts up, for rotating through copies of the data.
+using Contender = std::function<void(size_t call)>;
 
 struct Timing {
   std::vector<double> sorted_seconds;
@@ -21,21 +21,25 @@ struct Timing {
   double median() const { return quantile(0.5); }
 };
 
-// Runs rounds until `seconds` have passed, and at least `least_rounds`, after one to warm up.
+// Runs rounds until `seconds` have passed, and at least 7, after one to warm up. In its turn, a
+// contender is called until `turn_seconds` have passed.
 inline std::vector<Timing> time_in_turns(const std::vector<Contender>& contenders, double seconds,
-                                         size_t least_rounds = 11) {
+                                         double turn_seconds = 0) {
   using Clock = std::chrono::steady_clock;
   const auto since = [](Clock::time_point start) {
     return std::chrono::duration<double>(Clock::now() - start).count();
   };
   std::vector<Timing> timings(contenders.size());
   const auto begun = Clock::now();
-  for (size_t round = 0; round <= least_rounds || since(begun) < seconds; ++round) {
+  std::vector<size_t> calls(contenders.size());
+  for (size_t round = 0; round <= 7 || since(begun) < seconds; ++round) {
     for (size_t i = 0; i < contenders.size(); ++i) {
-      const auto start = Clock::now();
-      contenders[i](round);
-      const double taken = since(start);
-      if (round > 0) timings[i].sorted_seconds.push_back(taken);
+      const auto turn = Clock::now();
+      do {
+        const auto start = Clock::now();
+        contenders[i](calls[i]++);
+        if (round > 0) timings[i].sorted_seconds.push_back(since(start));
+      } while (since(turn) < turn_seconds);
     }
   }
   for (Timing& timing : timings) {

@@ -28,16 +28,28 @@ struct Schedule {
 
 constexpr int64_t kWorkspaceAlignment = 64;
 
+// Matmul kernels of one order give a row the same bits as each other, whatever else is in the
+// batch.
+enum class SumOrder {
+  kUnpromised,
+  kReference,
+  kInt8Steps,
+  kInt8Lanes,
+  kFloatColumns,
+  kFloatLanes,
+  kFp8Lanes,
+};
+
 template <class Problem>
 struct Kernel {
   const char* name;
-  Device device = Device::kCpu;
   Features needs = kNoFeatures;
   // A sentence, or null if the kernel applies. With no function, it always does.
   const char* (*why_not)(const Problem&) = nullptr;
   Schedule (*schedule)(const Problem&);
   int64_t (*prepare)(const Problem&, uint8_t* workspace, int64_t begin, int64_t end) = nullptr;
   int64_t (*run)(const Problem&, const uint8_t* workspace, int64_t begin, int64_t end);
+  SumOrder order = SumOrder::kUnpromised;
 };
 
 LOWBIT_INLINE double element_count(const Dense& dense) {

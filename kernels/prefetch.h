@@ -1,7 +1,7 @@
 // Asking for memory before it is needed.
 #pragma once
 
-#include "kernels/codec/u4_tiles.h"
+#include "kernels/codec/tiles.h"
 
 namespace lowbit {
 
@@ -19,7 +19,7 @@ LOWBIT_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes = 1)
 // The start of a row, in each plane. Past that, the hardware has seen the pattern.
 LOWBIT_INLINE void prefetch_row(const Matrix& table, int64_t row) {
   constexpr int64_t kMostBytes = 4 * kCacheLine;
-  if (table.layout == Layout::kU4Tiles) row /= kPanelRows;
+  if (table.layout == Layout::kTiles) row /= kPanelRows;
   const auto fetch = [&](const Plane& plane) {
     const int64_t bytes = min(plane.row_bytes, kMostBytes);
     if (bytes == 0) return;

@@ -62,6 +62,8 @@ struct EmbeddingBagProblem {
 // The first three are numbered as in lowbit.h.
 enum class Activations : int32_t { kFloat = 1, kInt8, kFp8, kAlreadyQuantized };
 
+struct Gemm;
+
 struct MatmulProblem {
   static constexpr const char* kOperation = "matmul";
   Activations activations;
@@ -71,6 +73,9 @@ struct MatmulProblem {
   Matrix weights;
   Dense bias;
   Dense out;
+  bool batch_invariant;
+  const Gemm* gemm;  // oneDNN's product, or null with the reason below
+  const char* why_no_gemm;
 
   LOWBIT_INLINE int64_t m() const { return out.rows; }
   LOWBIT_INLINE int64_t n() const { return out.cols; }

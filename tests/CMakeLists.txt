@@ -8,8 +8,13 @@ add_executable(unit_tests ${lowbit_objects}
   unit/decode_test.cpp
   unit/matmul_test.cpp
   unit/quantize_test.cpp
+  unit/registry_test.cpp
   unit/runtime_test.cpp)
-target_link_libraries(unit_tests PRIVATE lowbit_options GTest::gtest_main Threads::Threads)
+# Modules are loaded from beside the code that asks for them.
+set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_definitions(unit_tests PRIVATE LOWBIT_HAS_ONEDNN=$<TARGET_EXISTS:lowbit_onednn>)
+target_link_libraries(unit_tests PRIVATE lowbit_options GTest::gtest_main Threads::Threads
+  ${CMAKE_DL_LIBS})
 foreach(shard RANGE 3)
   add_test(NAME unit_${shard} COMMAND unit_tests --gtest_brief=1)
   set_tests_properties(unit_${shard} PROPERTIES

@@ -14,7 +14,7 @@ refuse "The exports differ from the header" "$(diff <(echo "$declared") <(echo "
 
 needed=$(readelf -d "$library" | grep -oP 'NEEDED.*\[\K[^]]+')
 refuse "The library needs more than the C and C++ runtimes" \
-  "$(grep -vE '^(libc|libm|libpthread|libstdc\+\+|libc\+\+|libgcc_s)\.so|^ld-linux' <<<"$needed")"
+  "$(grep -vE '^(libc|libdl|libm|libpthread|libstdc\+\+|libc\+\+|libgcc_s)\.so|^ld-linux' <<<"$needed")"
 
 [ $# -gt 0 ] || exit 0
 isa=$1

@@ -106,15 +106,25 @@ typedef struct lowbit_context_desc {
   int32_t threads;      /* counting the caller, at most 1024; default: the CPUs it may run on */
   int32_t reserved;
   const char *max_isa; /* "scalar" or "avx2"; default: $LOWBIT_MAX_ISA, else all the CPU has */
+
+  /* The text of a file that `lowbit tune` wrote on a device like this one, of at most 1 MiB. It is
+   * not kept. Default: the file that $LOWBIT_TUNING_TABLE names, if that is set. */
+  const char *tuning_table;
+  uint64_t tuning_table_bytes;
+
+  /* The folder of liblowbit_onednn.so and the other modules. Default: $LOWBIT_MODULE_PATH, else the
+   * folder of this library. */
+  const char *module_path;
 } lowbit_context_desc;
 
 /* Makes a context and starts its threads. `desc` may be NULL for the defaults.
  *
  * The environment is read here and nowhere else:
- *   LOWBIT_MAX_ISA    see max_isa
+ *   LOWBIT_MAX_ISA, LOWBIT_TUNING_TABLE, LOWBIT_MODULE_PATH   see above
  *   LOWBIT_KERNEL     kernel names, separated by commas; each is forced for its own operation
  *   LOWBIT_VERBOSE=1  every selection is explained on stderr
- * A device that this build or machine lacks gives LOWBIT_DEVICE_UNAVAILABLE. */
+ * A device that this build or machine lacks gives LOWBIT_DEVICE_UNAVAILABLE. A tuning table that is
+ * damaged gives LOWBIT_INVALID_ARGUMENT, and one for another device LOWBIT_UNSUPPORTED. */
 LOWBIT_API lowbit_status lowbit_context_create(const lowbit_context_desc *desc,
                                                lowbit_context **context, lowbit_error *error);
 
@@ -124,9 +134,13 @@ LOWBIT_API void lowbit_context_destroy(lowbit_context *context);
 /* How many threads a call may use, counting the caller; 0 for NULL. */
 LOWBIT_API int32_t lowbit_context_threads(const lowbit_context *context);
 
+/* The kind of device and its instruction set, as a tuning table names them. The string lives as
+ * long as the context. NULL for NULL. */
+LOWBIT_API const char *lowbit_context_device_name(const lowbit_context *context);
+
 /* The name of the index-th kernel that the context can run, or NULL past the last. A name is
- * static and starts with its operation, as in "matmul.i8_u4.avx2". To learn why a kernel is passed
- * over for some arguments, force it (lowbit_exec.kernel) in a query and read the error. */
+ * static and starts with its operation, as in "matmul.i8_tiles.avx2". To learn why a kernel is
+ * passed over for some arguments, force it (lowbit_exec.kernel) in a query and read the error. */
 LOWBIT_API const char *lowbit_context_kernel(const lowbit_context *context, int64_t index);
 
 /* ---- Formats --------------------------------------------------------------------------------- */
@@ -454,13 +468,23 @@ typedef struct lowbit_matmul_args {
   const lowbit_exec *exec;
   int32_t activations;
   float scale_ub; /* LOWBIT_ACTIVATIONS_FP8 only: as in lowbit_quantize_args, for x */
+  int32_t
+      batch_invariant; /* 1: a row of out has the same bits whatever M is, at some cost in speed */
+  int32_t reserved;
 } lowbit_matmul_args;
 
 /* out = x * transpose(dequantize(weights)) + bias, for any M, N and K.
  *
  * Sums are taken in f32 or wider integers, in an order that depends on the kernel, and never
  * saturate. The weights are read in place, and never expanded whole. A NaN in a row of x reaches
- * that row of out and no other. */
+ * that row of out and no other.
+ *
+ * To quantize x once for several weights, pass it as x_quantized. It reaches the integer kernels if
+ * it is int8 without zeros, in groups of a multiple of 32 or a row. With integer activations,
+ * DeepSpeed's weights are taken as code / scale + minimum, not rounded to their scales' type.
+ *
+ * oneDNN's kernel allocates, so a call with a workspace, a parallel_for or a slice never gets it.
+ */
 LOWBIT_API lowbit_status lowbit_matmul(lowbit_context *context, const lowbit_matmul_args *args,
                                        lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_matmul_query(lowbit_context *context,
@@ -479,7 +503,8 @@ typedef struct lowbit_prepack_args {
  *
  * `*packed` is a new read-only tensor over `buffer`, to be freed with lowbit_tensor_destroy. It has
  * the source's format, shape and values, and serves as any operation's input, so the source may be
- * freed and tied weights stored once. The layout is private: never save or send the buffer. */
+ * freed and tied weights stored once. It is at most a tenth larger than the source, whose layout it
+ * keeps if no other would do. The layout is private: never save or send the buffer. */
 LOWBIT_API lowbit_status lowbit_prepack(lowbit_context *context, const lowbit_prepack_args *args,
                                         lowbit_tensor **packed, lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_prepack_query(lowbit_context *context,

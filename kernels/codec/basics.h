@@ -9,6 +9,9 @@
 // kin, hence the twins below. tests/check_symbols.sh holds the build to this.
 #define LOWBIT_INLINE inline __attribute__((always_inline))
 
+// For a loop whose every turn must be spelled out, to keep arrays in registers.
+#define LOWBIT_UNROLL _Pragma("GCC unroll 16")
+
 namespace lowbit {
 
 template <class T>

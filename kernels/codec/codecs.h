@@ -1,4 +1,4 @@
-// From a layout to its scalar codec.
+// From a matrix to its scalar codec.
 #pragma once
 
 #include "kernels/codec/deepspeed.h"
@@ -6,8 +6,8 @@
 #include "kernels/codec/fp8.h"
 #include "kernels/codec/int.h"
 #include "kernels/codec/mx4.h"
+#include "kernels/codec/tiles.h"
 #include "kernels/codec/torchao.h"
-#include "kernels/codec/u4_tiles.h"
 
 namespace lowbit {
 
@@ -16,24 +16,28 @@ struct CodecTag {
   using Type = Codec;
 };
 
-// Calls visit(CodecTag<Codec>) for a layout that callers can see, and that quantize can write.
+// Calls visit(CodecTag<Codec>) for the layout that a format has when it is not prepacked.
 template <class Visit>
-LOWBIT_INLINE auto with_public_codec(Layout layout, Visit visit) {
-  switch (layout) {
-    case Layout::kTorchao: return visit(CodecTag<TorchaoCodec>{});
-    case Layout::kFbgemm: return visit(CodecTag<FbgemmCodec>{});
-    case Layout::kDeepspeed: return visit(CodecTag<DeepspeedCodec>{});
-    case Layout::kMx4: return visit(CodecTag<Mx4Codec>{});
-    case Layout::kFp8: return visit(CodecTag<Fp8Codec>{});
-    default: return visit(CodecTag<IntCodec>{});
+LOWBIT_INLINE auto with_public_codec(const Format& format, Visit visit) {
+  switch (format.scheme) {
+    case Scheme::kInt: return visit(CodecTag<IntCodec>{});
+    case Scheme::kTorchao: return visit(CodecTag<TorchaoCodec>{});
+    case Scheme::kFbgemm: return visit(CodecTag<FbgemmCodec>{});
+    case Scheme::kDeepspeed: return visit(CodecTag<DeepspeedCodec>{});
+    case Scheme::kMx4: return visit(CodecTag<Mx4Codec>{});
+    default: return visit(CodecTag<Fp8Codec>{});
   }
 }
 
 // The same, for any layout.
 template <class Visit>
-LOWBIT_INLINE auto with_codec(Layout layout, Visit visit) {
-  if (layout == Layout::kU4Tiles) return visit(CodecTag<U4TilesCodec>{});
-  return with_public_codec(layout, visit);
+LOWBIT_INLINE auto with_codec(const Matrix& matrix, Visit visit) {
+  return with_public_codec(matrix.format, [&]<class Codec>(CodecTag<Codec> tag) {
+    if constexpr (requires { &Codec::params_at; }) {
+      if (matrix.layout == Layout::kTiles) return visit(CodecTag<Tiled<Codec>>{});
+    }
+    return visit(tag);
+  });
 }
 
 }  // namespace lowbit

@@ -28,7 +28,10 @@ struct DeepspeedCodec {
   LOWBIT_INLINE void clear_padding() const {}
 
   LOWBIT_INLINE Params params(int64_t group) const {
-    return {load_float(dtype, scales, group), load_float(dtype, minimums, group)};
+    return params_at(scales + group * size_of(dtype), minimums + group * size_of(dtype));
+  }
+  LOWBIT_INLINE Params params_at(const uint8_t* scale, const uint8_t* minimum) const {
+    return {load_float(dtype, scale, 0), load_float(dtype, minimum, 0)};
   }
 
   LOWBIT_INLINE float decode(uint8_t code, const Params& params) const {

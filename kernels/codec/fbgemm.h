@@ -52,7 +52,10 @@ struct FbgemmCodec {
   }
 
   LOWBIT_INLINE Params params(int64_t /*group*/) const {
-    return {load_float(scale_dtype, pair, 0), load_float(scale_dtype, pair, 1)};
+    return params_at(pair, pair + size_of(scale_dtype));
+  }
+  LOWBIT_INLINE Params params_at(const uint8_t* scale, const uint8_t* bias) const {
+    return {load_float(scale_dtype, scale, 0), load_float(scale_dtype, bias, 0)};
   }
 
   LOWBIT_INLINE static float decode(uint8_t code, const Params& params) {

@@ -4,6 +4,7 @@
 //
 //   code(col)                  the stored code
 //   params(group)              what decoding needs, read from the planes
+//   params_at(scale, offset)   the same from where they lie, if the format can be put in tiles
 //   decode(code, params)       the value
 //   fit(group, stats, options) chooses a group's parameters and stores them
 //   encode(x, encoder)         the code for a value

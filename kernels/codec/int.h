@@ -27,8 +27,10 @@ struct IntCodec {
   LOWBIT_INLINE void clear_padding() const {}
 
   LOWBIT_INLINE Params params(int64_t group) const {
-    return {load_float(scale_dtype, scales, group),
-            zeros != nullptr ? float(zeros[group]) : middle_code()};
+    return params_at(scales + group * size_of(scale_dtype), zeros ? zeros + group : nullptr);
+  }
+  LOWBIT_INLINE Params params_at(const uint8_t* scale, const uint8_t* zero) const {
+    return {load_float(scale_dtype, scale, 0), zero != nullptr ? float(*zero) : middle_code()};
   }
 
   // A lone sign bit stands for 2u - 1: its codes are two steps apart, around a zero of 1.

@@ -34,7 +34,7 @@ struct Format {
 };
 
 // Which codec reads the bytes. Prepack changes a tensor's layout and keeps its format.
-enum class Layout { kInt, kTorchao, kFbgemm, kDeepspeed, kMx4, kFp8, kU4Tiles };
+enum class Layout { kInt, kTorchao, kFbgemm, kDeepspeed, kMx4, kFp8, kTiles };
 
 struct Plane {
   uint8_t* data;
@@ -58,6 +58,7 @@ struct Matrix {
   Plane data;
   Plane scales;
   Plane zeros;
+  bool prepacked;  // whether or not that changed the layout
 };
 
 // In the order of lowbit.h's roles.
@@ -76,6 +77,15 @@ LOWBIT_INLINE Matrix placed_at(Matrix matrix, uint8_t* start) {
   matrix.data.data = start;
   matrix.scales.data = matrix.data.data + extent(matrix.data);
   matrix.zeros.data = matrix.scales.data + extent(matrix.scales);
+  return matrix;
+}
+
+// The same codes with every scale 1, for a format with a plane of float scales, one to a row.
+LOWBIT_INLINE Matrix with_unit_scales(Matrix matrix) {
+  static constexpr float kOne = 1;
+  matrix.format.scale_dtype = DType::kF32;
+  matrix.scales.data = reinterpret_cast<uint8_t*>(const_cast<float*>(&kOne));
+  matrix.scales.stride = 0;
   return matrix;
 }
 

@@ -43,9 +43,13 @@ struct Mx4Codec {
     if (cols % group_cols != 0) std::memset(data + row_bytes - 1 - code_bytes(), 0, code_bytes());
   }
 
-  // The scale is halved, to go with kMx4Doubled. E = 255 is infinite, as in upstream's kernel.
   LOWBIT_INLINE Params params(int64_t group) const {
-    const uint32_t exponent = group_codes(group)[code_bytes()];
+    return params_at(group_codes(group) + code_bytes(), nullptr);
+  }
+
+  // The scale is halved, to go with kMx4Doubled. E = 255 is infinite, as in upstream's kernel.
+  LOWBIT_INLINE static Params params_at(const uint8_t* scale, const uint8_t* /*offset*/) {
+    const uint32_t exponent = *scale;
     if (exponent < 2) return {float_of(0x00200000U << exponent), 0};
     return {exponent == 255 ? kInfinity : float_of((exponent - 1) << kFloatFractionBits), 0};
   }

@@ -1,16 +1,27 @@
 // Moving whole rows without decoding them, for formats whose groups do not span rows.
 #pragma once
 
-#include "kernels/codec/fbgemm.h"
-#include "kernels/codec/u4_tiles.h"
+#include "kernels/codec/codecs.h"
 
 namespace lowbit {
 
-// Takes a row's `size`-byte pieces out of the panel that they are dealt into.
-LOWBIT_INLINE void gather_from_panel(const uint8_t* lane, int64_t size, const Plane& to,
-                                     int64_t row) {
-  for (int64_t at = 0; at < to.row_bytes; at += size) {
-    std::memcpy(to.row(row) + at, lane + at * kPanelRows, min(size, to.row_bytes - at));
+// Codes that pad a row come back as zeros.
+LOWBIT_INLINE void copy_from_tiles(const Matrix& from, int64_t from_row, const Matrix& to,
+                                   int64_t to_row) {
+  std::memset(to.data.row(to_row), 0, to.data.row_bytes);
+  with_public_codec(to.format, [&]<class Codec>(CodecTag<Codec>) {
+    if constexpr (requires { &Codec::params_at; }) {
+      const Tiled<Codec> source(from, from_row);
+      const Codec target(to, to_row);
+      for (int64_t col = 0; col < to.cols; ++col) target.set_code(col, source.code(col));
+    }
+  });
+  const ParamRows source = param_rows(from, from_row);
+  const ParamRows target = param_rows(to, to_row);
+  for (int64_t group = 0; group < to.groups; ++group) {
+    std::memcpy(target.scales.at(group), source.scales.at(group), target.scales.size);
+    if (target.offsets.size == 0) continue;
+    std::memcpy(target.offsets.at(group), source.offsets.at(group), target.offsets.size);
   }
 }
 
@@ -18,11 +29,8 @@ LOWBIT_INLINE void gather_from_panel(const uint8_t* lane, int64_t size, const Pl
 // that the source may be prepacked.
 LOWBIT_INLINE void copy_row(const Matrix& from, int64_t from_row, const Matrix& to,
                             int64_t to_row) {
-  if (from.layout == Layout::kU4Tiles) {
-    const U4TilesCodec source(from, from_row);
-    gather_from_panel(source.data, kTileLaneBytes, to.data, to_row);
-    gather_from_panel(source.scales, size_of(source.scale_dtype), to.scales, to_row);
-    gather_from_panel(source.zeros, 1, to.zeros, to_row);
+  if (from.layout == Layout::kTiles) {
+    copy_from_tiles(from, from_row, to, to_row);
   } else if (from.format.params_in_front != to.format.params_in_front ||
              from.format.code_align != to.format.code_align ||
              from.format.row_align != to.format.row_align) {

@@ -41,8 +41,10 @@ struct TorchaoCodec {
   LOWBIT_INLINE void clear_padding() const {}
 
   LOWBIT_INLINE Params params(int64_t group) const {
-    const float zero = zeros != nullptr ? float(int8_t(zeros[group])) : 0;
-    return {load<float>(scales + 4 * group), zero - lowest()};
+    return params_at(scales + 4 * group, zeros ? zeros + group : nullptr);
+  }
+  LOWBIT_INLINE Params params_at(const uint8_t* scale, const uint8_t* zero) const {
+    return {load<float>(scale), (zero != nullptr ? float(int8_t(*zero)) : 0) - lowest()};
   }
 
   LOWBIT_INLINE static float decode(uint8_t code, const Params& params) {

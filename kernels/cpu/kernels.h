@@ -9,7 +9,6 @@ namespace lowbit {
 namespace cpu {
 extern const Kernel<PackedEmbeddingProblem> kPackedEmbedding;
 extern const Kernel<PrepackProblem> kPrepackCopy;
-extern const Kernel<PrepackProblem> kPrepackU4Tiles;
 }  // namespace cpu
 
 namespace avx2 {
@@ -18,8 +17,15 @@ extern const Kernel<UpdateProblem> kUpdate;
 extern const Kernel<DequantizeProblem> kDequantize;
 extern const Kernel<EmbeddingProblem> kEmbedding;
 extern const Kernel<EmbeddingBagProblem> kEmbeddingBag;
-extern const Kernel<MatmulProblem> kMatmulFloat;
-extern const Kernel<MatmulProblem> kMatmulI8U4;
+extern const Kernel<MatmulProblem> kMatmulI8Tiles;
+extern const Kernel<MatmulProblem> kMatmulI8Staged;
+extern const Kernel<MatmulProblem> kMatmulI8Nibbles;
+extern const Kernel<MatmulProblem> kMatmulF32Tiles;
+extern const Kernel<MatmulProblem> kMatmulF32Staged;
+extern const Kernel<MatmulProblem> kMatmulF32Panels;
+extern const Kernel<MatmulProblem> kMatmulFp8Rows;
+extern const Kernel<MatmulProblem> kMatmulOneDnn;
+extern const Kernel<PrepackProblem> kPrepackTiles;
 }  // namespace avx2
 
 }  // namespace lowbit

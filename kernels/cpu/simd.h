@@ -1,6 +1,8 @@
 // The vector vocabulary of the instruction set that this file is being compiled for.
 #pragma once
 
+#include <type_traits>
+
 #if defined(__AVX2__)
 #include "kernels/cpu/avx2/primitives.h"
 #else
@@ -15,6 +17,15 @@ constexpr int64_t kChunk = 512;
 
 // Room past a buffer's end, so that its last vector may be a whole one.
 constexpr int64_t kSlack = 4 * kLanes;
+
+// Calls visit(count as a compile-time constant), for a count from 1 to Most.
+template <int64_t Most, class Visit>
+LOWBIT_INLINE void with_count(int64_t count, Visit visit) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_count<Most - 1>(count, visit);
+  }
+  visit(std::integral_constant<int64_t, Most>{});
+}
 
 LOWBIT_INLINE F32 magnitude_of(F32 value) { return F32(U32(value) & ~kFloatSign); }
 

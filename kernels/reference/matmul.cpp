@@ -83,7 +83,10 @@ Schedule schedule(const MatmulProblem& p) {
 
 }  // namespace
 
-constinit const Kernel<MatmulProblem> kMatmul = {
-    .name = "matmul.reference", .schedule = schedule, .prepare = prepare, .run = run};
+constinit const Kernel<MatmulProblem> kMatmul = {.name = "matmul.reference",
+                                                 .schedule = schedule,
+                                                 .prepare = prepare,
+                                                 .run = run,
+                                                 .order = SumOrder::kReference};
 
 }  // namespace lowbit::reference

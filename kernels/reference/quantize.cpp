@@ -46,7 +46,7 @@ Schedule schedule(const QuantizeProblem& p) {
 }
 
 int64_t run(const QuantizeProblem& p, const uint8_t* /*workspace*/, int64_t begin, int64_t end) {
-  return with_public_codec(p.out.layout, [&]<class Codec>(CodecTag<Codec>) {
+  return with_public_codec(p.out.format, [&]<class Codec>(CodecTag<Codec>) {
     for (int64_t band = begin; band < end; ++band) {
       if (!quantize_band<Codec>(p, band * p.out.group_rows)) return band * p.out.group_rows;
     }

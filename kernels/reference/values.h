@@ -8,7 +8,7 @@ namespace lowbit::reference {
 // Calls visit(col, value) for columns [begin, end) of a row.
 template <class Visit>
 void for_each_value(const Matrix& matrix, int64_t row, int64_t begin, int64_t end, Visit visit) {
-  with_codec(matrix.layout, [&]<class Codec>(CodecTag<Codec>) {
+  with_codec(matrix, [&]<class Codec>(CodecTag<Codec>) {
     const Codec codec(matrix, row);
     for (int64_t col = begin; col < end;) {
       const int64_t group = col / matrix.group_cols;

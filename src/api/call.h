@@ -43,6 +43,7 @@ class Call {
 
   bool is_query() const { return plan_ != nullptr; }
   const lowbit_exec& exec() const { return exec_; }
+  const lowbit_context& context() const { return context_; }
   const Registry& registry() const { return context_.registry; }
 
   LOWBIT_INLINE Dense output(const char* name, const lowbit_dense& dense,

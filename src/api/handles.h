@@ -4,11 +4,13 @@
 #include "lowbit/lowbit.h"
 #include "src/format/name.h"
 #include "src/registry/registry.h"
+#include "src/runtime/module.h"
 #include "src/runtime/thread_pool.h"
 
 struct lowbit_context {
   lowbit::Registry registry;
   lowbit::ThreadPool pool;
+  lowbit::Module onednn;
 };
 
 struct lowbit_format {

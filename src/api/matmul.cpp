@@ -25,8 +25,23 @@ Activations resolve_activations(const lowbit_matmul_args& args, const Format& we
   return Activations(read_choice(args.activations, LOWBIT_ACTIVATIONS_FP8, "activations"));
 }
 
+void offer_onednn(const Call& call, MatmulProblem& p) {
+  const Module& module = call.context().onednn;
+  if (call.exec().parallel_for != nullptr || call.exec().slice_count > 0) {
+    p.why_no_gemm = "the threads are the caller's";
+  } else if (call.exec().workspace != nullptr) {
+    p.why_no_gemm = "it allocates, and the call has a workspace";
+  } else {
+    p.gemm = static_cast<const Gemm*>(module.table);
+    p.why_no_gemm = module.why_not.c_str();
+  }
+}
+
 void matmul(Call& call, const lowbit_matmul_args& args) {
+  require_zero(args.reserved, "args");
   MatmulProblem p = {};
+  p.batch_invariant = read_flag(args.batch_invariant, "batch_invariant");
+  offer_onednn(call, p);
   p.out = call.output("out", args.out);
   p.weights = call.input("weights", args.weights);
   p.activations = resolve_activations(args, p.weights.format);
@@ -53,7 +68,9 @@ void matmul(Call& call, const lowbit_matmul_args& args) {
     p.bias = call.input("bias", args.bias);
     require_shape("bias", p.bias, 1, p.weights.rows);
   }
-  call.run(p);
+  if (const int64_t row = call.run(p); row != kNoFault) {
+    fail(LOWBIT_OUT_OF_MEMORY, "oneDNN could not multiply the weights from row %lld on", ll(row));
+  }
 }
 
 // Gives the tensor as it lies in the caller's buffer; a query gives only its layout.
@@ -64,7 +81,7 @@ Matrix prepack(Call& call, const lowbit_prepack_args& args) {
 
   // Tiles are read by the cache line, so the buffer has room to start on one.
   const int64_t bytes = total_bytes(target);
-  const int64_t slack = target.layout == Layout::kU4Tiles ? kWorkspaceAlignment - 1 : 0;
+  const int64_t slack = target.layout == Layout::kTiles ? kWorkspaceAlignment - 1 : 0;
   uint8_t* start = call.output("buffer", args.buffer, args.buffer_bytes, bytes + slack);
   call.input("tensor", args.tensor);
   if (!call.is_query())

@@ -1,6 +1,6 @@
 #include "src/format/geometry.h"
 
-#include "kernels/codec/u4_tiles.h"
+#include "kernels/codec/tiles.h"
 #include "src/format/name.h"
 #include "src/format/schemes.h"
 #include "src/format/sizes.h"
@@ -61,21 +61,26 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
   return matrix;
 }
 
-bool fits_u4_tiles(const Matrix& matrix) {
-  return matrix.format.scheme == Scheme::kInt && matrix.format.bits == 4 && matrix.cols > 0 &&
-         (matrix.groups == 1 || matrix.group_cols % kTileStepCols == 0);
-}
-
 Matrix lay_out_prepacked(const Matrix& source, Layout layout) {
   Matrix target = lay_out(source.format, source.rows, source.cols);
-  if (layout != Layout::kU4Tiles) return target;
+  target.prepacked = true;
+  if (layout != Layout::kTiles) return target;
+  const Format& format = source.format;
+  const auto panels = [&](int64_t row_bytes) {
+    return row_bytes == 0 ? Plane{}
+                          : gapless(ceil_div(source.rows, kPanelRows), row_bytes * kPanelRows);
+  };
   target.layout = layout;
-  target.data.row_bytes = round_up(source.cols, kTileStepCols) / 2;
-  for (const auto member : kPlanes) {
-    Plane& plane = target.*member;
-    plane = gapless(ceil_div(plane.rows, kPanelRows), plane.row_bytes * kPanelRows);
-  }
+  target.data = panels(round_up(source.cols, kStepCols) / 8 * format.bits);
+  target.scales = panels(source.groups * scale_size(format));
+  target.zeros = panels(source.groups * offset_size(format));
   return target;
+}
+
+bool is_worth_tiling(const Matrix& matrix) {
+  if (!suits_tiles(matrix)) return false;
+  const int64_t bytes = total_bytes(lay_out(matrix.format, matrix.rows, matrix.cols));
+  return total_bytes(lay_out_prepacked(matrix, Layout::kTiles)) + kTileBytes <= bytes + bytes / 10;
 }
 
 }  // namespace lowbit

@@ -12,8 +12,8 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols);
 // The element type of a plane, counted as in kPlanes; kNone if the format has no such plane.
 DType plane_dtype(const Format& format, int plane);
 
-// Whether the 4-bit tiles can hold a tensor's codes and parameters as they are.
-bool fits_u4_tiles(const Matrix& matrix);
+// Whether tiles can hold a tensor as it is, in at most a tenth more than its own bytes.
+bool is_worth_tiling(const Matrix& matrix);
 
 // The same tensor in a prepacked layout, or in its own with the gaps closed. It has no data yet.
 Matrix lay_out_prepacked(const Matrix& source, Layout layout);

@@ -7,13 +7,16 @@
 namespace lowbit {
 namespace {
 
+// Under batch_invariant, the order of summing is the one that suits a batch of this size.
+constexpr int64_t kTypicalBatch = 4;
+
 std::string_view operation_of(std::string_view kernel) {
   return kernel.substr(0, kernel.find('.'));
 }
 
-const char* known_name(std::string_view name) {
+const char* known_name(const KernelLists& kernels, std::string_view name) {
   const char* found = nullptr;
-  for_each_kernel([&](const auto& kernel) {
+  kernels.for_each([&](const auto& kernel) {
     if (name == kernel.name) found = kernel.name;
   });
   if (found == nullptr) {
@@ -25,11 +28,16 @@ const char* known_name(std::string_view name) {
 
 }  // namespace
 
-Registry::Registry(Device device, Features features, std::string_view forced, bool verbose)
-    : device_(device), features_(features), verbose_(verbose) {
+Registry::Registry(const KernelLists& kernels, Features features, std::string device_name,
+                   std::string_view forced, bool verbose)
+    : kernels_(kernels),
+      features_(features),
+      device_name_(std::move(device_name)),
+      tuning_(device_name_, kernels.of<MatmulProblem>()),
+      verbose_(verbose) {
   while (!forced.empty()) {
     const size_t comma = min(forced.find(','), forced.size());
-    const char* name = known_name(forced.substr(0, comma));
+    const char* name = known_name(kernels, forced.substr(0, comma));
     if (const char* rival = forced_for(operation_of(name))) {
       fail(LOWBIT_INVALID_ARGUMENT, "LOWBIT_KERNEL names both %s and %s", rival, name);
     }
@@ -41,14 +49,31 @@ Registry::Registry(Device device, Features features, std::string_view forced, bo
 const char* Registry::kernel_name(int64_t index) const {
   const char* found = nullptr;
   int64_t place = 0;
-  for_each_kernel([&](const auto& kernel) {
-    if (why_unavailable(kernel) == nullptr && place++ == index) found = kernel.name;
+  kernels_.for_each([&](const auto& kernel) {
+    if (can_run(kernel) && place++ == index) found = kernel.name;
   });
   return found;
 }
 
 Layout Registry::fastest_layout(const Matrix& matrix) const {
-  return (features_ & kAvx2) != 0 && fits_u4_tiles(matrix) ? Layout::kU4Tiles : matrix.layout;
+  return (features_ & kAvx2) != 0 && is_worth_tiling(matrix) ? Layout::kTiles : matrix.layout;
+}
+
+Choice<MatmulProblem> Registry::best(const MatmulProblem& problem) const {
+  SumOrder order = SumOrder::kUnpromised;
+  const auto allowed = [&](const Kernel<MatmulProblem>& kernel) {
+    return order == SumOrder::kUnpromised || kernel.order == order;
+  };
+  if (problem.batch_invariant) {
+    MatmulProblem typical = problem;
+    typical.out.rows = kTypicalBatch;
+    order = cheapest(typical, allowed).kernel->order;
+  }
+  const Kernel<MatmulProblem>* tuned = tuning_.find(problem);
+  if (tuned != nullptr && allowed(*tuned) && why_not(*tuned, problem) == nullptr) {
+    return {tuned, tuned->schedule(problem), /*is_tuned=*/true};
+  }
+  return cheapest(problem, allowed);
 }
 
 const char* Registry::forced_for(std::string_view operation) const {
@@ -58,13 +83,13 @@ const char* Registry::forced_for(std::string_view operation) const {
   return nullptr;
 }
 
-void Registry::print_verdict(const char* name, bool chosen, const char* refusal,
+void Registry::print_verdict(const char* name, const char* verdict, const char* refusal,
                              double nanoseconds) {
   if (refusal != nullptr) {
     std::fprintf(stderr, "lowbit: %-26s cannot run: %s\n", name, refusal);
   } else {
-    std::fprintf(stderr, "lowbit: %-26s %s, at an estimated %.3g us\n", name,
-                 chosen ? "chosen" : "passed over", nanoseconds / 1e3);
+    std::fprintf(stderr, "lowbit: %-26s %s, at an estimated %.3g us\n", name, verdict,
+                 nanoseconds / 1e3);
   }
 }
 

@@ -1,14 +1,14 @@
-// Chooses a kernel: among those that the device can run and that accept the problem, the one whose
-// schedule is cheapest for this shape. Of equals, the first in its list.
+// Chooses a kernel among those that the device can run and that accept the problem: a tuning
+// table's, or else the one whose schedule is cheapest for this shape. Of equals, the first listed.
 #pragma once
 
 #include <cstring>
-#include <iterator>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "src/failure.h"
-#include "src/registry/lists.h"
+#include "src/registry/tuning.h"
 
 namespace lowbit {
 
@@ -16,6 +16,7 @@ template <class Problem>
 struct Choice {
   const Kernel<Problem>* kernel;
   Schedule schedule;
+  bool is_tuned = false;
 
   double nanoseconds() const { return schedule.prepare.nanoseconds + schedule.run.nanoseconds; }
 };
@@ -23,7 +24,12 @@ struct Choice {
 class Registry {
  public:
   // `forced` is a list of kernel names, separated by commas; it may be empty.
-  Registry(Device device, Features features, std::string_view forced, bool verbose);
+  Registry(const KernelLists& kernels, Features features, std::string device_name,
+           std::string_view forced, bool verbose);
+
+  // What a tuning table must be for.
+  const char* device_name() const { return device_name_.c_str(); }
+  void load_tuning(std::string_view text) { tuning_.add(text, device_name_); }
 
   // The name of the index-th kernel that can run here, or null.
   const char* kernel_name(int64_t index) const;
@@ -35,47 +41,50 @@ class Registry {
   template <class Problem>
   Choice<Problem> select(const Problem& problem, const char* forced) const {
     if (forced == nullptr && !forced_.empty()) forced = forced_for(Problem::kOperation);
-    const Choice<Problem> choice = forced != nullptr ? named(problem, forced) : cheapest(problem);
-    if (verbose_) explain(problem, *choice.kernel);
+    const Choice<Problem> choice = forced != nullptr ? named(problem, forced) : best(problem);
+    if (verbose_) explain(problem, choice);
     return choice;
   }
 
  private:
   template <class Problem>
-  const char* why_unavailable(const Kernel<Problem>& kernel) const {
-    if (kernel.device != device_) return "it is for another device";
-    if ((kernel.needs & ~features_) != 0) return "the CPU, or max_isa, lacks its instructions";
-    return nullptr;
+  bool can_run(const Kernel<Problem>& kernel) const {
+    return (kernel.needs & ~features_) == 0;
   }
 
   // Availability comes first, since a kernel's own functions may use its instructions.
   template <class Problem>
   const char* why_not(const Kernel<Problem>& kernel, const Problem& problem) const {
-    if (const char* reason = why_unavailable(kernel)) return reason;
+    if (!can_run(kernel)) return "the device, or max_isa, lacks its instructions";
+    if constexpr (requires { problem.batch_invariant; }) {
+      if (problem.batch_invariant && kernel.order == SumOrder::kUnpromised) {
+        return "its sums depend on the batch";
+      }
+    }
     return kernel.why_not != nullptr ? kernel.why_not(problem) : nullptr;
   }
 
-  template <class Problem>
-  Choice<Problem> cheapest(const Problem& problem) const {
-    const auto accepts = [&](const Kernel<Problem>* kernel) {
-      return why_not(*kernel, problem) == nullptr;
-    };
-    const auto end = std::end(kKernels<Problem>);
-    auto kernel = std::begin(kKernels<Problem>);
-    while (kernel != end && !accepts(*kernel)) ++kernel;
-    if (kernel == end) fail(LOWBIT_UNSUPPORTED, "no kernel accepts these arguments");
-    Choice<Problem> best = {*kernel, (*kernel)->schedule(problem)};
-    while (++kernel != end) {
-      if (!accepts(*kernel)) continue;
-      const Choice<Problem> choice = {*kernel, (*kernel)->schedule(problem)};
-      if (choice.nanoseconds() < best.nanoseconds()) best = choice;
+  template <class Problem, class Allowed>
+  Choice<Problem> cheapest(const Problem& problem, Allowed allowed) const {
+    Choice<Problem> best = {};
+    for (const Kernel<Problem>* kernel : kernels_.of<Problem>()) {
+      if (!allowed(*kernel) || why_not(*kernel, problem) != nullptr) continue;
+      const Choice<Problem> choice = {kernel, kernel->schedule(problem)};
+      if (best.kernel == nullptr || choice.nanoseconds() < best.nanoseconds()) best = choice;
     }
+    if (best.kernel == nullptr) fail(LOWBIT_UNSUPPORTED, "no kernel accepts these arguments");
     return best;
   }
 
   template <class Problem>
+  Choice<Problem> best(const Problem& problem) const {
+    return cheapest(problem, [](const Kernel<Problem>& /*kernel*/) { return true; });
+  }
+  Choice<MatmulProblem> best(const MatmulProblem& problem) const;
+
+  template <class Problem>
   Choice<Problem> named(const Problem& problem, const char* name) const {
-    for (const Kernel<Problem>* kernel : kKernels<Problem>) {
+    for (const Kernel<Problem>* kernel : kernels_.of<Problem>()) {
       if (std::strcmp(kernel->name, name) != 0) continue;
       if (const char* reason = why_not(*kernel, problem)) {
         fail(LOWBIT_UNSUPPORTED, "the forced kernel %s cannot run: %s", name, reason);
@@ -86,20 +95,24 @@ class Registry {
   }
 
   template <class Problem>
-  void explain(const Problem& problem, const Kernel<Problem>& chosen) const {
-    for (const Kernel<Problem>* kernel : kKernels<Problem>) {
+  void explain(const Problem& problem, const Choice<Problem>& chosen) const {
+    for (const Kernel<Problem>* kernel : kernels_.of<Problem>()) {
       const char* reason = why_not(*kernel, problem);
       const Schedule schedule = reason != nullptr ? Schedule{} : kernel->schedule(problem);
-      print_verdict(kernel->name, kernel == &chosen, reason,
+      const char* verdict = chosen.is_tuned ? "chosen by the tuning table" : "chosen";
+      print_verdict(kernel->name, kernel == chosen.kernel ? verdict : "passed over", reason,
                     Choice<Problem>{kernel, schedule}.nanoseconds());
     }
   }
 
   const char* forced_for(std::string_view operation) const;
-  static void print_verdict(const char* name, bool chosen, const char* refusal, double nanoseconds);
+  static void print_verdict(const char* name, const char* verdict, const char* refusal,
+                            double nanoseconds);
 
-  Device device_;
+  const KernelLists& kernels_;
   Features features_;
+  std::string device_name_;
+  TuningTable tuning_;
   std::vector<const char*> forced_;
   bool verbose_;
 };

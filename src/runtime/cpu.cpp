@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <strings.h>
 
+#include <cstdio>
 #include <thread>
 
 #include "src/failure.h"
@@ -36,6 +37,20 @@ Features features_up_to(const char* isa) {
   if (strcasecmp(isa, "avx2") == 0) return kAvx2;
   fail(LOWBIT_INVALID_ARGUMENT, "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar or avx2",
        isa);
+}
+
+std::string cpu_name(Features features) {
+  char model[48] = "unknown";
+#ifdef __x86_64__
+  unsigned id = 0;
+  unsigned unused[3];
+  unsigned vendor[3];
+  __cpuid(0, id, vendor[0], vendor[2], vendor[1]);
+  __cpuid(1, id, unused[0], unused[1], unused[2]);
+  std::snprintf(model, sizeof model, "%.12s-%u-%u", reinterpret_cast<const char*>(vendor),
+                (id >> 8 & 0xF) + (id >> 20 & 0xFF), (id >> 4 & 0xF) | (id >> 12 & 0xF0));
+#endif
+  return std::string(model) + ((features & kAvx2) != 0 ? " avx2" : " scalar");
 }
 
 int usable_cpus() {

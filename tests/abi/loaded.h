@@ -30,6 +30,7 @@ LOWBIT_LOAD(status_name);
 LOWBIT_LOAD(context_create);
 LOWBIT_LOAD(context_destroy);
 LOWBIT_LOAD(context_threads);
+LOWBIT_LOAD(context_device_name);
 LOWBIT_LOAD(context_kernel);
 LOWBIT_LOAD(format_create);
 LOWBIT_LOAD(format_parse);

@@ -132,7 +132,7 @@ WALK_REGISTRY(PackedEmbedding, lowbit::PackedEmbeddingProblem);
 class Prepack : public KernelTest {};
 
 TEST_P(Prepack, LosesNothing) {
-  for (const int64_t rows : {0, 9, 16}) {
+  for (const int64_t rows : {0, 9, 31}) {
     for_each_case(rows, [&](const Case& c) {
       const Quantized source = random_bytes(c);
       const lowbit_prepack_args args = {sizeof args, source.handle.get(), nullptr, 0, forced()};

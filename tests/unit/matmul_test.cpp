@@ -19,17 +19,41 @@ std::vector<float> rounded_to_int8(const Plain& x) {
   return values;
 }
 
-void expect_product(const Plain& out, const std::vector<float>& x,
-                    const std::vector<float>& weights, const Plain* bias) {
-  const int64_t k = out.cols == 0 ? 0 : int64_t(weights.size()) / out.cols;
+// The weights that a product is held to. A kernel may take a format with offsets as two terms,
+// each as large as a group's range, and so `size` is what its rounding is relative to.
+struct Expected {
+  std::vector<float> values;
+  std::vector<float> size;
+
+  Expected(const Context& scalar, const Quantized& source, const std::string& format, bool integer)
+      : values(dequantized(scalar, source).values()), size(values) {
+    for (float& value : size) value = std::abs(value);
+    const bool is_deepspeed = format.starts_with("deepspeed");
+    const std::string name = lowbit_format_name(source.format.get());
+    if (!integer || (!is_deepspeed && !format.starts_with("fbgemm") &&
+                     name.find("zeros=yes") == std::string::npos)) {
+      return;
+    }
+    // DeepSpeed's values are taken before their two roundings.
+    const float slack = !is_deepspeed || name.ends_with("f32") ? 1
+                        : name.ends_with("=f16")               ? 2e3
+                                                               : 2e4;
+    for (auto row = size.begin(); row != size.end(); row += source.cols) {
+      std::fill_n(row, source.cols, slack * *std::max_element(row, row + source.cols));
+    }
+  }
+};
+
+void expect_product(const Plain& out, const std::vector<float>& x, const Expected& weights,
+                    const Plain* bias) {
+  const int64_t k = out.cols == 0 ? 0 : std::ssize(weights.values) / out.cols;
   for (int64_t m = 0; m < out.rows; ++m) {
     for (int64_t n = 0; n < out.cols; ++n) {
       double exact = bias != nullptr ? bias->get(0, n) : 0;
       double size = std::abs(exact);
       for (int64_t i = 0; i < k; ++i) {
-        const double term = double(x[m * k + i]) * weights[n * k + i];
-        exact += term;
-        size += std::abs(term);
+        exact += double(x[m * k + i]) * weights.values[n * k + i];
+        size += std::abs(double(x[m * k + i])) * weights.size[n * k + i];
       }
       const double bound = 1e-6 * size + rounding_error(out, exact);
       ASSERT_NEAR(out.get(m, n), exact, bound) << "at [" << m << ", " << n << "]";
@@ -44,12 +68,15 @@ class Matmul : public KernelTest {
   void check(const Case& c, int64_t m) {
     const Quantized source =
         quantized(scalar, normal(LOWBIT_F32, c.rows, c.cols, {}, c.seed), c.format, c.placement);
-    const std::vector<float> w = dequantized(scalar, source).values();
+    const Expected w(scalar, source, c.format, GetParam().starts_with("matmul.i8_"));
     const Plain x = normal(c.dtype, m, c.cols, c.placement, c.seed + 1);
     const Plain bias = normal(int32_t(1 + c.seed / 3 % 3), 1, c.rows, c.placement);
     const bool has_bias = c.seed % 4 != 0;
     const bool is_fp8 = c.format.starts_with("fp8");
-    const Quantized x_quantized = quantized(scalar, x, is_fp8 ? c.format : "int8:group=7");
+    const char* x_formats[] = {"int8:group=7", "int8:group=32", "int8:group=row,scale=f32",
+                               "int8:group=96"};
+    const Quantized x_quantized =
+        quantized(scalar, x, is_fp8 ? c.format : x_formats[c.seed / 5 % 4]);
     const std::vector<float> x_values = dequantized(scalar, x_quantized).values();
 
     for (const Quantized& weights : {source, prepacked(context, source, c.placement)}) {
@@ -75,79 +102,137 @@ class Matmul : public KernelTest {
   void for_each_kind(const Plain& weights, Visit visit) {
     for (const std::string format :
          {"int4:group=32", "int4:zeros=yes", "int8", "mx4", "fp8_e4m3"}) {
-      const Quantized packed = prepacked(context, quantized(scalar, weights, format));
-      visit(packed, LOWBIT_ACTIVATIONS_FLOAT);
-      visit(packed, LOWBIT_ACTIVATIONS_INT8);
-      if (format == "fp8_e4m3") visit(packed, LOWBIT_ACTIVATIONS_FP8);
+      const Quantized source = quantized(scalar, weights, format);
+      for (const Quantized& tensor : {source, prepacked(context, source)}) {
+        visit(tensor, LOWBIT_ACTIVATIONS_FLOAT);
+        visit(tensor, LOWBIT_ACTIVATIONS_INT8);
+        if (format == "fp8_e4m3") visit(tensor, LOWBIT_ACTIVATIONS_FP8);
+      }
     }
   }
 };
 
 TEST_P(Matmul, IsRightForEveryFormat) {
-  for_each_case(18, [&](const Case& c) { check(c, 1 + c.seed / 16 % 5); });
+  for_each_case(31, [&](const Case& c) { check(c, 1 + c.seed / 16 % 5); });
 }
 
 TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
   uint32_t seed = 0;
   for (const char* format : {"int4:group=32", "int4:group=64,zeros=yes,scale=f32", "fp8_e5m2"}) {
     for (const int64_t m : {0, 1, 2, 3, 4, 5, 7, 13, 17, 67, 133}) {
-      for (const int64_t n : {0, 1, 7, 8, 9, 16, 23, 65, 130}) {
+      for (const int64_t n : {0, 1, 9, 15, 16, 47, 63, 130}) {
         SCOPED_TRACE(std::string(format) + ", M " + std::to_string(m) + ", N " + std::to_string(n));
         ++seed;
-        check({format, n, 70, LOWBIT_F32, {seed % 2 * 5, seed % 2}, seed}, m);
+        check({format, n, 250, LOWBIT_F32, {seed % 2 * 5, seed % 2}, seed}, m);
       }
     }
   }
-  check({"int4:group=32", 150, 4100, LOWBIT_F32, {}, 3}, 6);
+  for (const char* format :
+       {"int4:group=32", "int4:group=96,zeros=yes", "mx4", "fbgemm", "fp8_e4m3"}) {
+    check({format, 79, 8300, LOWBIT_F32, {}, 3}, 6);
+  }
+  check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
+}
+
+// Every byte of codes is `byte`, every zero point its opposite, and every scale 1.
+Quantized filled(const std::string& format, int64_t rows, int64_t cols, uint8_t byte) {
+  Quantized tensor(format + ",scale=f32", rows, cols);
+  std::fill_n(tensor.memory[0].data(), tensor.memory[0].bytes(), byte);
+  for (int64_t at = 0; at < tensor.memory[1].bytes(); at += 4) {
+    lowbit::store(tensor.memory[1].data() + at, 1.0F);
+  }
+  if (tensor.memory.size() > 2)
+    std::fill_n(tensor.memory[2].data(), tensor.memory[2].bytes(), ~byte);
+  return tensor;
 }
 
 TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
-  constexpr int64_t kK = 1024;
-  for (const auto& [format, weight] : {std::pair{"int4:group=row,scale=f32", 7.0F},
-                                       {"int4:group=32,zeros=yes,scale=f32", 15.0F},
-                                       {"int8:group=row,scale=f32", 127.0F}}) {
-    const Quantized source(format, 1, kK);
-    std::fill_n(source.memory[0].data(), source.memory[0].bytes(), 0xFF);
-    for (int64_t at = 0; at < source.memory[1].bytes(); at += 4) {
-      lowbit::store(source.memory[1].data() + at, 1.0F);
+  constexpr int64_t kK = 512;
+  std::vector<Quantized> extremes;
+  for (const uint8_t byte : {0x00, 0xFF}) {
+    for (int bits = 1; bits <= 8; ++bits) {
+      for (const char* keys : {":group=row", ":group=32,zeros=yes"}) {
+        extremes.push_back(filled("int" + std::to_string(bits) + keys, 16, kK, byte));
+      }
     }
-    if (source.memory.size() > 2) std::fill_n(source.memory[2].data(), kK / 32, 0);
-    const Plain x(LOWBIT_F32, 2, kK);
-    for (int64_t i = 0; i < 2 * kK; ++i) x.set(i / kK, i % kK, i < kK ? 127 : -127);
-    const Plain out(LOWBIT_F32, 2, 1);
-    const Quantized weights = prepacked(context, source);
-    if (!run(lowbit_matmul, matmul_args(x, weights, out, LOWBIT_ACTIVATIONS_INT8))) continue;
-    EXPECT_EQ(out.values(), (std::vector<float>{127 * weight * kK, -127 * weight * kK})) << format;
+    const Plain sixes(LOWBIT_F32, 16, kK);
+    for (int64_t i = 0; i < 16 * kK; ++i) sixes.set(i / kK, i % kK, byte == 0 ? -6 : 6);
+    extremes.push_back(quantized(scalar, sixes, "mx4"));
+    extremes.push_back(quantized(scalar, sixes, "fp8_e4m3fnuz"));
+  }
+  for (const Quantized& source : extremes) {
+    const float weight = dequantized(scalar, source).get(0, 0);
+    for (const Quantized& weights : {source, prepacked(context, source)}) {
+      for (const auto& [byte, value] : {std::pair{0x00, -128.0F}, {0xFF, 127.0F}}) {
+        const Quantized x = filled("int8:group=row", 1, kK, byte);
+        const Plain out(LOWBIT_F32, 1, 16);
+        auto args = sized<lowbit_matmul_args>();
+        args.x_quantized = x.handle.get();
+        args.weights = weights.handle.get();
+        args.out = out.dense();
+        if (!run(lowbit_matmul, args)) continue;
+        EXPECT_FLOAT_EQ(out.get(0, 15), value * weight * kK)
+            << lowbit_format_name(source.format.get());
+      }
+    }
+  }
+}
+
+TEST_P(Matmul, ANaNWeightReachesItsOwnColumn) {
+  for (const char* format : {"fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "int4:group=32"}) {
+    const Plain values = normal(LOWBIT_F32, 16, 256);
+    const bool is_fp8 = format[0] == 'f';
+    if (is_fp8) values.set(5, 200, lowbit::kNaN);
+    const Quantized source = quantized(scalar, values, format);
+    if (!is_fp8) lowbit::store(source.memory[1].row(5), lowbit::to_f16(lowbit::kNaN));
+    for (const Quantized& weights : {source, prepacked(context, source)}) {
+      const Plain x = normal(LOWBIT_F32, 3, 256);
+      const Plain out(LOWBIT_F32, 3, 16);
+      if (!run(lowbit_matmul, matmul_args(x, weights, out, LOWBIT_ACTIVATIONS_INT8))) continue;
+      for (int64_t n = 0; n < 16; ++n) EXPECT_EQ(std::isnan(out.get(2, n)), n == 5) << format;
+    }
   }
 }
 
 TEST_P(Matmul, KeepsANaNOrAZeroRowToItself) {
-  for_each_kind(normal(LOWBIT_F32, 20, 70), [&](const Quantized& weights, int32_t activations) {
-    const Plain x = normal(LOWBIT_F32, 6, 70);
-    const Plain expected(LOWBIT_F32, 6, 20);
+  for_each_kind(normal(LOWBIT_F32, 32, 250), [&](const Quantized& weights, int32_t activations) {
+    const Plain x = normal(LOWBIT_F32, 6, 250);
+    const Plain expected(LOWBIT_F32, 6, 32);
     if (!run(lowbit_matmul, matmul_args(x, weights, expected, activations))) return;
-    x.set(1, 69, lowbit::kNaN);
+    x.set(1, 249, lowbit::kNaN);
     for (int64_t col = 0; col < x.cols; ++col) x.set(2, col, 0);
     for (int64_t n = 0; n < expected.cols; ++n) {
       expected.set(1, n, lowbit::kNaN);
       expected.set(2, n, 0);
     }
-    const Plain out(LOWBIT_F32, 6, 20);
+    const Plain out(LOWBIT_F32, 6, 32);
     run(lowbit_matmul, matmul_args(x, weights, out, activations));
     EXPECT_TRUE(same_values(out, expected));
   });
 }
 
-TEST_P(Matmul, GivesARowTheSameBitsInAnyBatch) {
-  for_each_kind(normal(LOWBIT_F32, 20, 600), [&](const Quantized& weights, int32_t activations) {
-    const Plain alone(LOWBIT_F32, 1, 20);
+TEST_P(Matmul, GivesARowTheSameBitsAsItsOrderInAnyBatch) {
+  const auto kernels = lowbit::cpu_kernels().of<lowbit::MatmulProblem>();
+  const auto* kernel = *std::find_if(kernels.begin(), kernels.end(),
+                                     [&](const auto* k) { return k->name == GetParam(); });
+  if (kernel->order == lowbit::SumOrder::kUnpromised) GTEST_SKIP() << "it promises no order";
+  for_each_kind(normal(LOWBIT_F32, 32, 600), [&](const Quantized& weights, int32_t activations) {
+    const Plain alone(LOWBIT_F32, 1, 32);
     if (!run(lowbit_matmul, matmul_args(normal(LOWBIT_F32, 1, 600), weights, alone, activations))) {
       return;
     }
-    for (const int64_t m : {2, 17, 256}) {
-      const Plain out(LOWBIT_F32, m, 20);
-      run(lowbit_matmul, matmul_args(normal(LOWBIT_F32, m, 600), weights, out, activations));
-      EXPECT_TRUE(same_values(out, alone));
+    for (const auto* other : kernels) {
+      for (const int64_t m : {2, 17, 256}) {
+        if (other->order != kernel->order) break;
+        const Plain x = normal(LOWBIT_F32, m, 600);
+        const Plain out(LOWBIT_F32, m, 32);
+        auto exec = sized<lowbit_exec>();
+        exec.kernel = other->name;
+        auto args = matmul_args(x, weights, out, activations);
+        args.exec = &exec;
+        if (lowbit_matmul(context.get(), &args, nullptr) == LOWBIT_UNSUPPORTED) break;
+        EXPECT_TRUE(same_values(out, alone)) << other->name;
+      }
     }
   });
 }

@@ -1,4 +1,5 @@
-// The thread pool, and the registry's choices.
+// The thread pool.
+#include <gtest/gtest.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -7,7 +8,6 @@
 #include <thread>
 
 #include "src/runtime/thread_pool.h"
-#include "tests/unit/walk.h"
 
 namespace support {
 namespace {
@@ -67,34 +67,6 @@ TEST(ThreadPool, HasThreadsAgainAfterFork) {
   ASSERT_EQ(waitpid(child, &status, 0), child);
   ASSERT_TRUE(WIFEXITED(status));
   EXPECT_EQ(WEXITSTATUS(status), 6);
-}
-
-std::string matmul_kernel(const Context& context, const Quantized& weights, int64_t m,
-                          int32_t activations) {
-  const Plain x(LOWBIT_F32, m, weights.cols);
-  const Plain out(LOWBIT_F32, m, weights.rows);
-  const auto args = matmul_args(x, weights, out, activations);
-  auto plan = sized<lowbit_plan>();
-  must(lowbit_matmul_query, context.get(), &args, &plan);
-  return plan.kernel;
-}
-
-TEST(Registry, PicksSimdForEveryFormatAndTheTunedKernelForInt4) {
-  const Context context = make_context(1, "avx2");
-  if (!std::string_view(lowbit_context_kernel(context.get(), 0)).ends_with("avx2")) {
-    GTEST_SKIP() << "this CPU has no AVX2";
-  }
-  for_each_case(9, [&](const Case& c) {
-    if (c.cols == 0) return;
-    const Quantized weights(c.format, c.rows, c.cols);
-    EXPECT_EQ(matmul_kernel(context, weights, 1 + c.seed % 200, 0), "matmul.f32_panels.avx2");
-  });
-  const Quantized packed = prepacked(context, Quantized("int4:group=32", 100, 1000));
-  for (const int64_t m : {1, 5, 128, 1000}) {
-    EXPECT_EQ(matmul_kernel(context, packed, m, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_u4.avx2");
-  }
-  EXPECT_EQ(matmul_kernel(make_context(1, "scalar"), packed, 1, LOWBIT_ACTIVATIONS_INT8),
-            "matmul.reference");
 }
 
 }  // namespace

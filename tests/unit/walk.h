@@ -6,15 +6,17 @@
 #include <cmath>
 #include <string_view>
 
-#include "src/registry/lists.h"
+#include "src/registry/cpu_lists.h"
 #include "tests/support/operands.h"
 
 namespace support {
 
+constexpr bool kHasOneDnn = LOWBIT_HAS_ONEDNN != 0;
+
 template <class Problem>
 std::vector<std::string> kernel_names() {
   std::vector<std::string> names;
-  for (const auto* kernel : lowbit::kKernels<Problem>) names.emplace_back(kernel->name);
+  for (const auto* kernel : lowbit::cpu_kernels().of<Problem>()) names.emplace_back(kernel->name);
   return names;
 }
 
@@ -33,7 +35,11 @@ class KernelTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     for (int64_t i = 0; const char* name = lowbit_context_kernel(context.get(), i); ++i) {
-      if (GetParam() == name) return;
+      if (GetParam() != name) continue;
+      if (GetParam().starts_with("matmul.onednn") && !kHasOneDnn) {
+        GTEST_SKIP() << "the oneDNN module was not built";
+      }
+      return;
     }
     GTEST_SKIP() << "this CPU cannot run " << GetParam();
   }

@@ -1,7 +1,14 @@
 """Quantize, dequantize, look up and multiply low-bit tensors."""
 
 from lowbit._abi import Error, library
-from lowbit._context import get_num_threads, kernels, set_num_threads, trace
+from lowbit._context import (
+    device_name,
+    get_num_threads,
+    kernels,
+    load_tuning,
+    set_num_threads,
+    trace,
+)
 from lowbit._embedding import embedding, embedding_bag
 from lowbit._matmul import matmul, prepack
 from lowbit._quantize import dequantize, quantize
@@ -13,10 +20,12 @@ __all__ = [
     "Error",
     "Tensor",
     "dequantize",
+    "device_name",
     "embedding",
     "embedding_bag",
     "get_num_threads",
     "kernels",
+    "load_tuning",
     "matmul",
     "prepack",
     "quantize",

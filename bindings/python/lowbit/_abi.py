@@ -76,6 +76,9 @@ class ContextDesc(Growable):
         ("threads", c_int32),
         ("reserved", c_int32),
         ("max_isa", c_char_p),
+        ("tuning_table", c_char_p),
+        ("tuning_table_bytes", c_uint64),
+        ("module_path", c_char_p),
     )
 
 
@@ -92,6 +95,21 @@ class TensorDesc(Growable):
     )
 
 
+class Exec(Growable):
+    _fields_ = (
+        ("stream", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_uint64),
+        ("parallel_for", c_void_p),
+        ("parallel_for_user", c_void_p),
+        ("threads", c_int32),
+        ("slice_index", c_int32),
+        ("slice_count", c_int32),
+        ("reserved", c_int32),
+        ("kernel", c_char_p),
+    )
+
+
 class Plan(Growable):
     _fields_ = (("kernel", c_char_p), ("workspace_bytes", c_uint64), ("output_bytes", c_uint64))
 
@@ -101,7 +119,7 @@ class QuantizeArgs(Growable):
         ("x", Dense),
         ("out", c_void_p),
         ("rows", Dense),
-        ("exec", c_void_p),
+        ("exec", POINTER(Exec)),
         ("rounding", c_int32),
         ("recipe", c_int32),
         ("seed", c_uint64),
@@ -111,7 +129,7 @@ class QuantizeArgs(Growable):
 
 
 class DequantizeArgs(Growable):
-    _fields_ = (("tensor", c_void_p), ("out", Dense), ("exec", c_void_p))
+    _fields_ = (("tensor", c_void_p), ("out", Dense), ("exec", POINTER(Exec)))
 
 
 class EmbeddingArgs(Growable):
@@ -119,7 +137,7 @@ class EmbeddingArgs(Growable):
         ("table", c_void_p),
         ("indices", Dense),
         ("out", Dense),
-        ("exec", c_void_p),
+        ("exec", POINTER(Exec)),
         ("packed_out", c_void_p),
         ("skipped", Dense),
         ("bad_indices", c_int32),
@@ -145,7 +163,7 @@ class EmbeddingBagArgs(Growable):
         ("offsets", Dense),
         ("weights", Dense),
         ("out", Dense),
-        ("exec", c_void_p),
+        ("exec", POINTER(Exec)),
         ("packed_out", c_void_p),
         ("skipped", Dense),
         ("bad_indices", c_int32),
@@ -162,9 +180,11 @@ class MatmulArgs(Growable):
         ("weights", c_void_p),
         ("bias", Dense),
         ("out", Dense),
-        ("exec", c_void_p),
+        ("exec", POINTER(Exec)),
         ("activations", c_int32),
         ("scale_ub", c_float),
+        ("batch_invariant", c_int32),
+        ("reserved", c_int32),
     )
 
 
@@ -173,7 +193,7 @@ class PrepackArgs(Growable):
         ("tensor", c_void_p),
         ("buffer", c_void_p),
         ("buffer_bytes", c_uint64),
-        ("exec", c_void_p),
+        ("exec", POINTER(Exec)),
     )
 
 
@@ -202,6 +222,7 @@ def _load() -> ctypes.CDLL:
     declare("version", c_char_p)
     declare("status_name", c_char_p, c_int32)
     declare("context_threads", c_int32, c_void_p)
+    declare("context_device_name", c_char_p, c_void_p)
     declare("context_kernel", c_char_p, c_void_p, c_int64)
     declare("format_name", c_char_p, c_void_p)
     for noun in ("context", "format", "tensor"):

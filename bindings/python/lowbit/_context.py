@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,12 +11,16 @@ from contextvars import ContextVar
 from lowbit import _abi
 
 _context: _abi.Handle | None = None
+_tuning_table: bytes | None = None
 _traced: ContextVar[list[str] | None] = ContextVar("lowbit_traced", default=None)
 
 
-def _make_context(threads: int) -> _abi.Handle:
+def _make_context(threads: int, table: bytes | None) -> _abi.Handle:
     handle = _abi.Handle("context")
-    _abi.call("context_create", _abi.ContextDesc(threads=threads), handle.pointer)
+    desc = _abi.ContextDesc(
+        threads=threads, tuning_table=table, tuning_table_bytes=len(table or b"")
+    )
+    _abi.call("context_create", desc, handle.pointer)
     return handle
 
 
@@ -23,17 +28,36 @@ def _current() -> _abi.Handle:
     """Hold the result while it is in use: another thread may replace the context."""
     global _context
     if _context is None:
-        _context = _make_context(0)
+        _context = _make_context(0, None)
     return _context
 
 
 def set_num_threads(n: int) -> None:
     """Sets how many threads a call may use; 0 is one for each CPU this process may run on.
 
-    It also reads LOWBIT_MAX_ISA, LOWBIT_KERNEL and LOWBIT_VERBOSE again.
+    It also reads the LOWBIT_ environment variables again.
     """
     global _context
-    _context = _make_context(_abi.integer("the thread count", n, 0, 1024))
+    _context = _make_context(_abi.integer("the thread count", n, 0, 1024), _tuning_table)
+
+
+def load_tuning(path: str | os.PathLike[str] | None) -> None:
+    """Uses a table that `lowbit tune` wrote, or with None stops. A refusal changes nothing."""
+    global _context, _tuning_table
+    table = None
+    if path is not None:
+        try:
+            with open(os.fspath(path), "rb") as file:
+                table = file.read((1 << 20) + 1)  # enough for the library to see it is too large
+        except (OSError, TypeError, ValueError) as refusal:
+            raise _abi.Error(f"the tuning table cannot be read: {refusal}") from refusal
+    _context, _tuning_table = _make_context(get_num_threads(), table), table
+
+
+def device_name() -> str:
+    """The kind of processor and its instruction set, as a tuning table names them."""
+    context = _current()
+    return str(_abi.library.lowbit_context_device_name(context.pointer).decode())
 
 
 def get_num_threads() -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,8 @@ from lowbit._abi import Error
 from lowbit._tensor import Tensor
 
 ACTIVATIONS = {"float": 1, "int8": 2, "fp8": 3}
+
+Activations = Literal["float", "int8", "fp8"]
 
 
 def prepack(q: Tensor) -> Tensor:
@@ -30,27 +33,37 @@ def prepack(q: Tensor) -> Tensor:
 def matmul(
     x: object,
     q: Tensor,
-    activations: Literal["float", "int8", "fp8"] | None = None,
+    activations: Activations | None = None,
     bias: object = None,
     out: object = None,
     *,
     dtype: DTypeLike | None = None,
     scale_ub: float | None = None,
+    batch_invariant: bool = False,
+    kernel: str | None = None,
 ) -> _arrays.Array:
     """x @ dequantize(q).T + bias, for x of shape (..., K) and q of shape (N, K).
 
     `activations` says what is done to x first: nothing ("float", the default), "int8" with a scale
     for every 32 columns, or rowwise "fp8" in q's own type, with `scale_ub` as in `quantize`. x may
     instead be a Tensor that is quantized already. `dtype` and `out` are as in `dequantize`.
+
+    With `batch_invariant`, a row of the result has the same bits whatever other rows x has.
+    `kernel` forces one of `kernels()`.
     """
     args = _abi.MatmulArgs(
         weights=_tensor.handle_of("q", q).pointer,
         activations=_abi.constant("activations", activations, ACTIVATIONS),
         scale_ub=_quantize.scale_bound(scale_ub),
+        batch_invariant=bool(batch_invariant),
     )
+    if kernel is not None:
+        args.exec = ctypes.pointer(_abi.Exec(kernel=str(kernel).encode(errors="replace")))
     leading: tuple[int, ...]
     if isinstance(x, Tensor):
-        if activations == "fp8" and x.format == q.format and q.format.startswith("fp8"):
+        if (activations == "int8" and x.format.startswith("int8")) or (
+            activations == "fp8" and x.format == q.format and q.format.startswith("fp8")
+        ):
             args.activations = 0  # it names what x is already
         leading, args.x_quantized = x.shape[:1], _tensor.handle_of("x", x).pointer
     else:

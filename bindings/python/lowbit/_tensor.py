@@ -149,6 +149,11 @@ def _parse(format: str) -> _abi.Handle:
     return handle
 
 
+def full_name(format: str, shape: Sequence[int]) -> str:
+    """The name with every key spelled out, if the format can hold that shape."""
+    return _Layout(format, shape).name
+
+
 def destination(format: str | None, shape: Sequence[int], out: object) -> Tensor:
     """The caller's `out`, checked against the format if one is named; else a new tensor."""
     if isinstance(out, Tensor):

@@ -8,6 +8,7 @@
 
 #define LOWBIT_ISA avx2
 #define LOWBIT_ISA_NAME "avx2"
+#define LOWBIT_INT8_DOT "kernels/cpu/avx2/int8_dot.h"
 
 namespace lowbit::avx2 {
 
@@ -43,6 +44,8 @@ LOWBIT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 LOWBIT_INLINE F32 lesser(F32 a, F32 b) { return _mm256_min_ps(a, b); }
 LOWBIT_INLINE F32 greater(F32 a, F32 b) { return _mm256_max_ps(a, b); }
 LOWBIT_INLINE I32 greater(I32 a, I32 b) { return I32(_mm256_max_epi32(__m256i(a), __m256i(b))); }
+
+LOWBIT_INLINE U8 greater(U8 a, U8 b) { return U8(_mm256_max_epu8(__m256i(a), __m256i(b))); }
 
 LOWBIT_INLINE I32 either_is_nan(F32 a, F32 b) { return I32(_mm256_cmp_ps(a, b, _CMP_UNORD_Q)); }
 LOWBIT_INLINE bool any(I32 mask) { return _mm256_movemask_ps(__m256(mask)) != 0; }
@@ -87,6 +90,38 @@ LOWBIT_INLINE TwoVectors widen_pairs(DType dtype, const uint8_t* from) {
 LOWBIT_INLINE __m128i low_half(__m256i value) { return _mm256_castsi256_si128(value); }
 LOWBIT_INLINE __m128i high_half(__m256i value) { return _mm256_extracti128_si256(value, 1); }
 
+// The first half of a vector of f16, or the second.
+LOWBIT_INLINE F32 widen_f16(U16 halves, int64_t which) {
+  return _mm256_cvtph_ps(which == 0 ? low_half(__m256i(halves)) : high_half(__m256i(halves)));
+}
+
+LOWBIT_INLINE I16 even_bytes_times_128(I8 bytes) {
+  return I16(_mm256_maddubs_epi16(_mm256_set1_epi16(128), __m256i(bytes)));
+}
+
+LOWBIT_INLINE I32 byte_of_lanes(U32 lanes, int byte) {
+  if (byte == 0 || byte == 3) return I32(byte == 0 ? lanes & 0xFFU : lanes >> 24);
+  const U32 picks = U32{0, 4, 8, 12, 0, 4, 8, 12} + (0x80808000U + byte);
+  return I32(_mm256_shuffle_epi8(__m256i(lanes), __m256i(picks)));
+}
+
+// Lane i of words[j] is the j-th 32-bit word at from + i * stride.
+LOWBIT_INLINE void load_transposed(const uint8_t* from, int64_t stride, U32 (&words)[4]) {
+  __m256i rows[4];
+  for (int64_t i = 0; i < 4; ++i) {
+    rows[i] =
+        _mm256_set_m128i(load<__m128i>(from + (i + 4) * stride), load<__m128i>(from + i * stride));
+  }
+  const __m256i low[] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
+                         _mm256_unpacklo_epi32(rows[2], rows[3])};
+  const __m256i high[] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
+                          _mm256_unpackhi_epi32(rows[2], rows[3])};
+  words[0] = U32(_mm256_unpacklo_epi64(low[0], low[1]));
+  words[1] = U32(_mm256_unpackhi_epi64(low[0], low[1]));
+  words[2] = U32(_mm256_unpacklo_epi64(high[0], high[1]));
+  words[3] = U32(_mm256_unpackhi_epi64(high[0], high[1]));
+}
+
 // Narrowing stores write one element for each lane. Integers saturate.
 LOWBIT_INLINE void narrow_to_f16(void* to, F32 value) {
   store(to, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
@@ -103,6 +138,10 @@ LOWBIT_INLINE void narrow_to_u8(void* to, U16 value) {
 LOWBIT_INLINE void narrow_to_u8(void* to, I32 value) {
   const __m128i words = _mm_packs_epi32(low_half(__m256i(value)), high_half(__m256i(value)));
   _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packus_epi16(words, words));
+}
+LOWBIT_INLINE void narrow_to_i8(void* to, I32 value) {
+  const __m128i words = _mm_packs_epi32(low_half(__m256i(value)), high_half(__m256i(value)));
+  _mm_storel_epi64(static_cast<__m128i*>(to), _mm_packs_epi16(words, words));
 }
 
 // Packing halves the lanes of two vectors, saturating, and leaves them in an order of its own.
@@ -136,6 +175,10 @@ LOWBIT_INLINE F32 round_to_f16(F32 value) {
 // table[index] for each byte; the table has 16 entries.
 LOWBIT_INLINE U8 look_up(const void* table, U8 index) {
   return U8(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(index)));
+}
+
+LOWBIT_INLINE F32 pick_lanes(F32 values, I32 lanes) {
+  return _mm256_permutevar8x32_ps(values, __m256i(lanes));
 }
 
 // In each 32-bit lane, the sum of the products of its two int16.

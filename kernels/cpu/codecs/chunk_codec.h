@@ -5,7 +5,7 @@
 
 namespace lowbit::LOWBIT_ISA {
 
-// Writes exactly `count` values of a row, at most kChunk, from a `col` that is a multiple of it.
+// Writes exactly `count` values of a row, at most kChunk, from a `col` that is a multiple of 128.
 using Decoder = void (*)(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out);
 
 struct ChunkCodec {
@@ -15,28 +15,30 @@ struct ChunkCodec {
   Decoder decode_streamed;
 
   // Quantizes the band that starts at row `top`. False if the format cannot hold it.
-  bool (*encode)(const QuantizeProblem& problem, int64_t top);
+  bool (*encode)(const QuantizeProblem& problem, int64_t top) = nullptr;
+
+  // A chunk's codes as the scalar codec has them, for a layout that suits tiles. It may write
+  // kSlack more.
+  void (*unpack)(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
+                 uint8_t* codes) = nullptr;
 };
 
-const ChunkCodec& int_chunks();
-const ChunkCodec& torchao_chunks();
-const ChunkCodec& fbgemm_chunks();
-const ChunkCodec& deepspeed_chunks(const Format& format);
-const ChunkCodec& mx4_chunks();
-const ChunkCodec& fp8_chunks(const Format& format);
-const ChunkCodec& u4_tiles_chunks();
+const ChunkCodec& int_chunks(const Matrix& matrix);
+const ChunkCodec& torchao_chunks(const Matrix& matrix);
+const ChunkCodec& fbgemm_chunks(const Matrix& matrix);
+const ChunkCodec& deepspeed_chunks(const Matrix& matrix);
+const ChunkCodec& mx4_chunks(const Matrix& matrix);
+const ChunkCodec& fp8_chunks(const Matrix& matrix);
 
 LOWBIT_INLINE const ChunkCodec& chunk_codec(const Matrix& matrix) {
-  switch (matrix.layout) {
-    case Layout::kInt: return int_chunks();
-    case Layout::kTorchao: return torchao_chunks();
-    case Layout::kFbgemm: return fbgemm_chunks();
-    case Layout::kDeepspeed: return deepspeed_chunks(matrix.format);
-    case Layout::kMx4: return mx4_chunks();
-    case Layout::kFp8: return fp8_chunks(matrix.format);
-    case Layout::kU4Tiles: return u4_tiles_chunks();
+  switch (matrix.format.scheme) {
+    case Scheme::kInt: return int_chunks(matrix);
+    case Scheme::kTorchao: return torchao_chunks(matrix);
+    case Scheme::kFbgemm: return fbgemm_chunks(matrix);
+    case Scheme::kDeepspeed: return deepspeed_chunks(matrix);
+    case Scheme::kMx4: return mx4_chunks(matrix);
+    default: return fp8_chunks(matrix);
   }
-  __builtin_unreachable();
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -1,6 +1,7 @@
 #include "kernels/codec/deepspeed.h"
 
 #include "kernels/cpu/codecs/bit_stream.h"
+#include "kernels/cpu/codecs/deepspeed.h"
 #include "kernels/cpu/codecs/groups.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -17,15 +18,10 @@ template <DType Type>
 struct DeepspeedVectors : DeepspeedCodec {
   using DeepspeedCodec::DeepspeedCodec;
 
-  // Any NaN here is the default one or was widened from bf16, so round_bits_to_bf16 keeps it.
-  static F32 rounded(F32 value) {
-    if constexpr (Type == DType::kF16) return round_to_f16(value);
-    if constexpr (Type == DType::kBF16) return F32(round_bits_to_bf16(value) & 0xFFFF0000U);
-    return value;
-  }
+  static F32 rounded(F32 value) { return rounded_to<Type>(value); }
 
   static F32 values(const uint8_t* codes, F32 scale, F32 minimum) {
-    return rounded(rounded(to_float(widen_u8(codes)) / scale) + minimum);
+    return deepspeed_values<Type>(to_float(widen_u8(codes)), scale, minimum);
   }
 
   // In f16, a tame group can neither overflow nor have a subnormal quotient.
@@ -37,8 +33,11 @@ struct DeepspeedVectors : DeepspeedCodec {
   };
 
   GroupParams params(int64_t group) const {
-    const float scale = load_float(Type, scales, group);
-    const float minimum = load_float(Type, minimums, group);
+    return params_at(scales + group * size_of(Type), minimums + group * size_of(Type));
+  }
+  static GroupParams params_at(const uint8_t* stored_scale, const uint8_t* stored_minimum) {
+    const float scale = load_float(Type, stored_scale, 0);
+    const float minimum = load_float(Type, stored_minimum, 0);
     return {scale, minimum, 1 / scale,
             Type == DType::kF16 && scale >= 0x1p-6F && scale <= 0x1p14F && abs(minimum) <= 0x1p15F};
   }
@@ -181,10 +180,10 @@ constexpr ChunkCodec kColumnChunks = {decode_columns<Type, Stores::kCached>,
 
 }  // namespace
 
-const ChunkCodec& deepspeed_chunks(const Format& format) {
-  return *with_float_type(format.scale_dtype, [&]<DType Type>(DTypeTag<Type>) {
-    return format.groups_along_columns ? &kColumnChunks<Type>
-                                       : &kGroupChunks<DeepspeedVectors<Type>>;
+const ChunkCodec& deepspeed_chunks(const Matrix& matrix) {
+  return *with_float_type(matrix.format.scale_dtype, [&]<DType Type>(DTypeTag<Type>) {
+    return matrix.format.groups_along_columns ? &kColumnChunks<Type>
+                                              : &group_chunks<DeepspeedVectors<Type>>(matrix);
   });
 }
 

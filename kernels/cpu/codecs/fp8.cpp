@@ -38,8 +38,9 @@ constexpr ChunkCodec kChunks = {decode<Type, Stores::kCached>, decode<Type, Stor
 
 }  // namespace
 
-const ChunkCodec& fp8_chunks(const Format& format) {
-  return *with_fp8_type(format.scheme, []<Scheme Type>(Fp8Tag<Type>) { return &kChunks<Type>; });
+const ChunkCodec& fp8_chunks(const Matrix& matrix) {
+  return *with_fp8_type(matrix.format.scheme,
+                        []<Scheme Type>(Fp8Tag<Type>) { return &kChunks<Type>; });
 }
 
 }  // namespace lowbit::LOWBIT_ISA

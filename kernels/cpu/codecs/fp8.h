@@ -59,6 +59,10 @@ LOWBIT_INLINE bool is_plain_fp8_row(const GroupStats& stats, const QuantizeOptio
   return stats.finite() && stats.peak() <= options.scale_ub && options.recipe != Recipe::kCuda;
 }
 
+LOWBIT_INLINE constexpr float f16_shortfall(const Fp8Type& type) {
+  return float(1 << (15 - type.bias));
+}
+
 // Writes exactly `count` values of element * scale, at most kChunk.
 //
 // An E5M2 byte is the top of an f16. An E4M3 byte, moved one bit further down, is an f16 that is
@@ -81,7 +85,7 @@ LOWBIT_INLINE void decode_fp8(const uint8_t* bytes, int64_t count, float scale, 
     copy_short(tail, bytes + i, count - i);
     store(halves + i, to_halves(tail));
   }
-  constexpr auto kShortfall = float(1 << (15 - kType.bias));
+  constexpr float kShortfall = f16_shortfall(kType);
   fill_floats<How>(out, 0, count, count,
                    [&](int64_t at) { return widen_f16(halves + at) * kShortfall * scale; });
 }

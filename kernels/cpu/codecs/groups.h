@@ -3,6 +3,7 @@
 // A format supplies a `Vectors` type: its scalar codec, with these added.
 //
 //   unpack(col, count, codes)      a chunk's codes, a byte each; it may write kSlack more
+//   operands_of(codes)             optional: what values() takes instead; unpack() then has a map
 //   values(codes, params)          kLanes values
 //   codes_of(x, encoder)           the codes of four vectors, as pack_each() leaves them
 //   pack(col, count, codes)        stores a chunk's codes
@@ -14,6 +15,7 @@
 
 #include "kernels/cpu/codecs/chunk_codec.h"
 #include "kernels/cpu/codecs/codes.h"
+#include "kernels/cpu/codecs/tiles.h"
 #include "kernels/cpu/stats.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -41,7 +43,11 @@ __attribute__((flatten)) void decode_groups(const Matrix& matrix, int64_t row, i
                                             int64_t count, float* out) {
   const Vectors codec(matrix, row);
   alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
-  codec.unpack(col, count, codes);
+  if constexpr (requires { &Vectors::operands_of; }) {
+    codec.unpack(col, count, codes, [&](U8 stored) { return codec.operands_of(stored); });
+  } else {
+    codec.unpack(col, count, codes);
+  }
   for_each_piece(matrix.group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
     const auto params = codec.params(group);
     fill_floats<How>(out, begin, end, count,
@@ -191,8 +197,19 @@ __attribute__((flatten)) bool encode_groups(const QuantizeProblem& p, int64_t ro
 }
 
 template <class Vectors>
-constexpr ChunkCodec kGroupChunks = {decode_groups<Vectors, Stores::kCached>,
-                                     decode_groups<Vectors, Stores::kStreamed>,
-                                     encode_groups<Vectors>};
+__attribute__((flatten)) void unpack_codes(const Matrix& matrix, int64_t row, int64_t col,
+                                           int64_t count, uint8_t* codes) {
+  Vectors(matrix, row).unpack(col, count, codes);
+}
+
+template <class Vectors>
+LOWBIT_INLINE const ChunkCodec& group_chunks(const Matrix& matrix) {
+  static constexpr ChunkCodec kRows = {decode_groups<Vectors, Stores::kCached>,
+                                       decode_groups<Vectors, Stores::kStreamed>,
+                                       encode_groups<Vectors>, unpack_codes<Vectors>};
+  static constexpr Decoder kDecodeTiles = decode_groups<TiledVectors<Vectors>, Stores::kCached>;
+  static constexpr ChunkCodec kTiles = {kDecodeTiles, kDecodeTiles};
+  return matrix.layout == Layout::kTiles ? kTiles : kRows;
+}
 
 }  // namespace lowbit::LOWBIT_ISA

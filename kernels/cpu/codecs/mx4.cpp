@@ -14,13 +14,14 @@ constexpr int8_t kFirstQuarterOfCode7 = 20;
 struct Mx4Vectors : Mx4Codec {
   using Mx4Codec::Mx4Codec;
 
-  // Gives twice each element's value as an int8, rather than its code.
-  void unpack(int64_t col, int64_t count, uint8_t* doubled) const {
+  template <class Map = Unchanged>
+  void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
     for_each_piece(group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
-      unpack_stream<4>(piece_bytes(group, col + begin), end - begin, doubled + begin,
-                       [](U8 codes) { return look_up(kMx4Doubled, codes); });
+      unpack_stream<4>(piece_bytes(group, col + begin), end - begin, codes + begin, map);
     });
   }
+
+  static U8 operands_of(U8 codes) { return look_up(kMx4Doubled, codes); }
 
   static F32 values(const uint8_t* doubled, const Params& params) {
     return to_float(widen_i8(doubled)) * params.scale;
@@ -67,6 +68,6 @@ struct Mx4Vectors : Mx4Codec {
 
 }  // namespace
 
-const ChunkCodec& mx4_chunks() { return kGroupChunks<Mx4Vectors>; }
+const ChunkCodec& mx4_chunks(const Matrix& matrix) { return group_chunks<Mx4Vectors>(matrix); }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -1,7 +1,6 @@
-// The layouts that hold a plain bit stream: intN, FBGEMM's rows, and intN's prepacked tiles.
+// The layouts that hold a plain bit stream: intN, and FBGEMM's rows.
 #include "kernels/codec/fbgemm.h"
 #include "kernels/codec/int.h"
-#include "kernels/codec/u4_tiles.h"
 #include "kernels/cpu/codecs/bit_stream.h"
 #include "kernels/cpu/codecs/groups.h"
 
@@ -31,14 +30,20 @@ struct StreamVectors : Codec {
 struct IntVectors : StreamVectors<IntCodec> {
   using StreamVectors::StreamVectors;
 
-  void unpack(int64_t col, int64_t count, uint8_t* codes) const {
-    if (!is_sign_bit()) return StreamVectors::unpack(col, count, codes);
-    unpack_stream<1>(data + (col >> 3), count, codes, [](U8 signs) { return signs + signs; });
-  }
-
   static F32 values(const uint8_t* codes, const Params& params) {
     return zero_point_values(codes, params);
   }
+};
+
+struct SignVectors : IntVectors {
+  using IntVectors::IntVectors;
+
+  template <class Map = Unchanged>
+  void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
+    unpack_stream<1>(data + (col >> 3), count, codes, map);
+  }
+
+  static U8 operands_of(U8 signs) { return signs + signs; }
 };
 
 struct FbgemmVectors : StreamVectors<FbgemmCodec> {
@@ -49,31 +54,15 @@ struct FbgemmVectors : StreamVectors<FbgemmCodec> {
   }
 };
 
-struct U4TilesVectors : U4TilesCodec {
-  using U4TilesCodec::U4TilesCodec;
-
-  void unpack(int64_t col, int64_t count, uint8_t* codes) const {
-    alignas(kVectorBytes) uint8_t stream[kChunk / 2] = {};
-    const int64_t padded = round_up(count, kTileStepCols);
-    for (int64_t tile = 0; tile < padded / kTileCols; ++tile) {
-      std::memcpy(stream + tile * kTileLaneBytes, lane(col / kTileCols + tile), kTileLaneBytes);
-    }
-    unpack_stream<4>(stream, padded, codes);
-  }
-
-  static F32 values(const uint8_t* codes, const Params& params) {
-    return zero_point_values(codes, params);
-  }
-};
-
 }  // namespace
 
-const ChunkCodec& int_chunks() { return kGroupChunks<IntVectors>; }
-const ChunkCodec& fbgemm_chunks() { return kGroupChunks<FbgemmVectors>; }
-const ChunkCodec& u4_tiles_chunks() {
-  static constexpr ChunkCodec kChunks = {decode_groups<U4TilesVectors, Stores::kCached>,
-                                         decode_groups<U4TilesVectors, Stores::kStreamed>, nullptr};
-  return kChunks;
+const ChunkCodec& int_chunks(const Matrix& matrix) {
+  if (uses_mean_magnitude(matrix.format)) return group_chunks<SignVectors>(matrix);
+  return group_chunks<IntVectors>(matrix);
+}
+
+const ChunkCodec& fbgemm_chunks(const Matrix& matrix) {
+  return group_chunks<FbgemmVectors>(matrix);
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -109,6 +109,8 @@ struct TorchaoVectors : TorchaoCodec {
 
 }  // namespace
 
-const ChunkCodec& torchao_chunks() { return kGroupChunks<TorchaoVectors>; }
+const ChunkCodec& torchao_chunks(const Matrix& matrix) {
+  return group_chunks<TorchaoVectors>(matrix);
+}
 
 }  // namespace lowbit::LOWBIT_ISA

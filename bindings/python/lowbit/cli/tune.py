@@ -1,0 +1,81 @@
+"""Time the matmul kernels on this machine, and write a table of the fastest for each shape."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import re
+from pathlib import Path
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+import lowbit
+from lowbit import _tensor
+from lowbit._files import replacing
+from lowbit._matmul import ACTIVATIONS
+from lowbit._tuning import BUCKETS, MODELS, Job, measure, table_of
+
+
+def _shapes(text: str) -> tuple[tuple[int, int], ...]:
+    if text in MODELS:
+        return MODELS[text]
+    if sizes := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text):
+        return ((int(sizes[1]), int(sizes[2])),)
+    raise argparse.ArgumentTypeError(f"{text!r} is neither NxK nor one of {', '.join(MODELS)}")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("lowbit-tuning.txt"), help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--format", action="append", help="may be repeated; default: int4:group=32 and fp8_e4m3"
+    )
+    parser.add_argument(
+        "--shape",
+        action="append",
+        type=_shapes,
+        help=f"NxK or {', '.join(MODELS)}; may be repeated; default: all three models",
+    )
+    parser.add_argument(
+        "--activations", choices=ACTIVATIONS, help="default: fp8 for FP8 weights, else int8"
+    )
+    parser.add_argument("--in-place", action="store_true", help="do not prepack the weights")
+    parser.add_argument("--threads", type=int, default=0, help="default: every usable CPU")
+    parser.add_argument(
+        "--seconds", type=float, default=0.3, help="to spend on each entry; default: %(default)s"
+    )
+
+
+def _jobs(options: argparse.Namespace) -> list[Job]:
+    shapes = itertools.chain.from_iterable(options.shape or MODELS.values())
+    jobs = []
+    for format, shape in itertools.product(options.format or ("int4:group=32", "fp8_e4m3"), shapes):
+        name = _tensor.full_name(format, shape)
+        activations = options.activations or ("fp8" if name.startswith("fp8") else "int8")
+        jobs.append(Job(name, not options.in_place, activations, *shape))  # type: ignore[arg-type]
+    return list(dict.fromkeys(jobs))
+
+
+def run(options: argparse.Namespace) -> None:
+    lowbit.set_num_threads(options.threads)
+    jobs = _jobs(options)
+    with replacing(options.output) as draft:
+        measured = (result for job in jobs for result in measure(job, BUCKETS, options.seconds))
+        results = list(tqdm(measured, total=len(jobs) * len(BUCKETS), leave=False, disable=None))
+        draft.write_text(table_of(results))
+    rows = [
+        (
+            r.job.format,
+            r.job.n,
+            r.job.k,
+            r.m,
+            r.best,
+            r.seconds[r.best] * 1e3,
+            r.seconds[r.default] / r.seconds[r.best],
+        )
+        for r in results
+    ]
+    print(tabulate(rows, ("format", "N", "K", "M", "fastest", "ms", "gain"), floatfmt=".2f"))
+    print(f"Wrote {options.output}. Set LOWBIT_TUNING_TABLE to use it.")

@@ -1,0 +1,127 @@
+// Exact dot products of 32 unsigned weight operands with 32 int8 activations, one to a 32-bit lane.
+//
+// vpmaddubsw multiplies bytes and adds neighbours in int16, where it saturates. Widening costs
+// another multiply, so it is put off as long as the operands' size allows:
+//
+//   bits    largest pair      quads summed in int16
+//   to 4    2 * 24 * 128      8: it wraps, but less `middle` an operand is at most 12 in size
+//   5       2 * 31 * 128      4
+//   6       2 * 63 * 128      2
+//   7       2 * 127 * 128     1
+//   8       would saturate    none: both sides are int16, for vpmaddwd
+//
+// Sums start at -middle * sum(x), which centres the operands at no cost.
+#pragma once
+
+#include "kernels/codec/tiles.h"
+#include "kernels/cpu/avx2/primitives.h"
+
+namespace lowbit::avx2 {
+
+constexpr int64_t kInt8TileM = 4;
+
+// Widths that share their arithmetic share a dot product.
+constexpr int dot_bits(int bits) { return max(bits, 4); }
+
+template <int Bits>
+struct Int8Dot {
+  // x as the multiplies want it: a word for each quad, or two at 8 bits, and then the start.
+  static constexpr int kStart = Bits == 8 ? 2 * kStepQuads : kStepQuads;
+  static constexpr int kWords = kStart + 1;
+
+  // Gives the sum of the codes.
+  LOWBIT_INLINE static int32_t make_words(const int8_t* codes, int middle, int32_t* words) {
+    const auto bytes = load<__m256i>(codes);
+    const __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+    __m128i sums = _mm_add_epi16(low_half(pairs), high_half(pairs));
+    sums = _mm_add_epi16(sums, _mm_unpackhi_epi64(sums, sums));
+    const int32_t both = _mm_cvtsi128_si32(_mm_add_epi16(sums, _mm_shuffle_epi32(sums, 1)));
+    const int32_t low = int16_t(both);
+    const int32_t high = both >> 16;
+    if constexpr (Bits == 8) {
+      store(words, (I16(bytes) << 8) >> 8);
+      store(words + kStepQuads, I16(bytes) >> 8);
+    } else {
+      store(words, bytes);
+    }
+    words[kStart] = Bits == 4 ? int32_t(uint32_t(-middle * high) << 16 | uint16_t(-middle * low))
+                              : -middle * (low + high);
+    return low + high;
+  }
+
+  // operands(quad, v) and word(m, index) give vectors; done(m, v, sums) takes each result.
+  template <int64_t Rows, int64_t Vectors, class Operands, class Word, class Done>
+  LOWBIT_INLINE static void multiply(Operands operands, Word word, Done done) {
+    using Sum = std::conditional_t<Bits == 4, I16, I32>;
+    Sum sums[Rows][Vectors];
+    LOWBIT_UNROLL
+    for (int64_t m = 0; m < Rows; ++m) {
+      for (Sum& sum : sums[m]) sum = Sum(word(m, kStart));
+    }
+    if constexpr (Bits == 4) {
+      add_each<kStepQuads>(sums, operands, word, multiply_bytes);
+    } else if constexpr (Bits == 8) {
+      // Alternately a quad's even columns and its odd ones.
+      const auto halves = [&](int i, int64_t v) {
+        return U8(i % 2 == 0 ? U16(operands(i / 2, v)) & 0xFF : U16(operands(i / 2, v)) >> 8);
+      };
+      add_each<2 * kStepQuads>(
+          sums, halves, [&](int64_t m, int i) { return word(m, i / 2 + i % 2 * kStepQuads); },
+          [](U8 weights, I32 x) { return multiply_pairs(I16(weights), I16(x)); });
+    } else {
+      add_widened(sums, operands, word);
+    }
+    LOWBIT_UNROLL
+    for (int64_t m = 0; m < Rows; ++m) {
+      for (int64_t v = 0; v < Vectors; ++v) done(m, v, widened(sums[m][v]));
+    }
+  }
+
+ private:
+  LOWBIT_INLINE static I16 multiply_bytes(U8 weights, I32 x) {
+    return I16(_mm256_maddubs_epi16(__m256i(weights), __m256i(x)));
+  }
+  LOWBIT_INLINE static I32 widened(I16 sums) { return multiply_pairs(sums, I16{} + 1); }
+  LOWBIT_INLINE static I32 widened(I32 sums) { return sums; }
+
+  // Each broadcast of x serves every vector of weights, and each of those every row.
+  template <int Count, class Sum, int64_t Rows, int64_t Vectors, class Operands, class Word,
+            class Product>
+  LOWBIT_INLINE static void add_each(Sum (&sums)[Rows][Vectors], Operands operands, Word word,
+                                     Product product) {
+    LOWBIT_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      U8 weights[Vectors];
+      for (int64_t v = 0; v < Vectors; ++v) weights[v] = in_register(operands(i, v));
+      LOWBIT_UNROLL
+      for (int64_t m = 0; m < Rows; ++m) {
+        const I32 x = word(m, i);
+        for (int64_t v = 0; v < Vectors; ++v) {
+          sums[m][v] = in_register(sums[m][v] + product(weights[v], x));
+        }
+      }
+    }
+  }
+
+  template <int64_t Rows, int64_t Vectors, class Operands, class Word>
+  LOWBIT_INLINE static void add_widened(I32 (&sums)[Rows][Vectors], Operands operands, Word word) {
+    constexpr int kQuads = 1 << (7 - Bits);
+    LOWBIT_UNROLL
+    for (int first = 0; first < kStepQuads; first += kQuads) {
+      LOWBIT_UNROLL
+      for (int64_t v = 0; v < Vectors; ++v) {
+        U8 weights[kQuads];
+        LOWBIT_UNROLL
+        for (int i = 0; i < kQuads; ++i) weights[i] = in_register(operands(first + i, v));
+        LOWBIT_UNROLL
+        for (int64_t m = 0; m < Rows; ++m) {
+          I16 pairs = {};
+          for (int i = 0; i < kQuads; ++i) pairs += multiply_bytes(weights[i], word(m, first + i));
+          sums[m][v] = in_register(sums[m][v] + widened(pairs));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace lowbit::avx2

@@ -1,0 +1,58 @@
+// Between the bits of tiles and a byte for each code.
+#pragma once
+
+#include "kernels/codec/tiles.h"
+#include "kernels/cpu/codecs/bit_stream.h"
+
+namespace lowbit::LOWBIT_ISA {
+
+template <int Bits>
+inline constexpr TorchaoUnit kTileUnit = tile_unit(Bits);
+
+// Moves `width` bits of each byte from bit `from` to bit `to`, and clears the rest.
+template <class Word>
+LOWBIT_INLINE Word move_field(Word bytes, int from, int to, int width) {
+  const Word moved = from >= to ? bytes >> (from - to) : bytes << (to - from);
+  return moved & (((1U << width) - 1) << to) * 0x01010101U;
+}
+
+// One quad's codes. `Word` is one row's uint32_t or a vector of them, from the step's first tile.
+template <int Bits, class Word>
+LOWBIT_INLINE Word read_quad(const uint8_t* step, int quad) {
+  Word codes = {};
+  for_each_quad_field(kTileUnit<Bits>, Bits, quad, [&](int tile, int shift, TorchaoField field) {
+    codes |= move_field(load<Word>(step + tile * kTileBytes), shift, field.from, field.width);
+  });
+  return codes;
+}
+
+// The inverse, for kLanes rows of a step whose quads are each a tile of bytes.
+template <int Bits>
+LOWBIT_INLINE void pack_step(const uint8_t* quads, uint8_t* step) {
+  U32 tiles[Bits] = {};
+  LOWBIT_UNROLL
+  for (int quad = 0; quad < kStepQuads; ++quad) {
+    const auto codes = load<U32>(quads + quad * kTileBytes);
+    for_each_quad_field(kTileUnit<Bits>, Bits, quad, [&](int tile, int shift, TorchaoField field) {
+      tiles[tile] |= move_field(codes, field.from, shift, field.width);
+    });
+  }
+  for (int tile = 0; tile < Bits; ++tile) store(step + tile * kTileBytes, tiles[tile]);
+}
+
+// Whole steps of one row, from its bytes of the panel's first tile.
+void unpack_tiled_row(const uint8_t* lane, int bits, int64_t col, int64_t count, uint8_t* codes);
+
+// A format's `Vectors` (see groups.h), reading from tiles.
+template <class Vectors>
+struct TiledVectors : Tiled<Vectors> {
+  using Tiled<Vectors>::Tiled;
+
+  template <class Map = Unchanged>
+  LOWBIT_INLINE void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
+    unpack_tiled_row(this->lane, this->code_bits, col, count, codes);
+    for (int64_t i = 0; i < count; i += kVectorBytes) store(codes + i, map(load<U8>(codes + i)));
+  }
+};
+
+}  // namespace lowbit::LOWBIT_ISA

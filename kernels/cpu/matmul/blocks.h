@@ -1,0 +1,76 @@
+// What every matmul kernel shares: cutting the output into blocks, and writing them.
+#pragma once
+
+#include "kernels/cpu/floats.h"
+
+namespace lowbit::LOWBIT_ISA {
+
+constexpr int64_t kBlockM = 132;  // a chunk of this many rows of x stays in L2
+constexpr int64_t kBlockN = 48;
+constexpr int64_t kWholeTilesM = 12;  // every kernel's tile height divides this
+
+using Sums = float[kBlockN];
+
+// out[top_m + (0 to rows), top_n + (0 to cols)], and its sums so far.
+struct Block {
+  int64_t top_m;
+  int64_t rows;
+  int64_t top_n;
+  int64_t cols;
+  Sums* sums;
+};
+
+LOWBIT_INLINE void add_to(float* sums, F32 more) { store(sums, load<F32>(sums) + more); }
+
+// Adds the bias to `count` sums, which are whole vectors, and writes them from out[m, n] on.
+LOWBIT_INLINE void write_sums(const MatmulProblem& p, int64_t m, int64_t n, int64_t count,
+                              float* sums) {
+  for (int64_t i = 0; i < count && p.bias.present(); i += kLanes) {
+    alignas(kVectorBytes) float buffer[kLanes];
+    add_to(sums + i, load<F32>(floats_of(p.bias, 0, n + i, min(kLanes, count - i), buffer)));
+  }
+  narrow_floats(sums, count, p.out.dtype, p.out.at(m, n));
+}
+
+// An item is a panel of weight rows. Calls multiply(block) with sums that start at zero.
+template <class Multiply>
+LOWBIT_INLINE int64_t for_each_block(const MatmulProblem& p, int64_t begin, int64_t end,
+                                     Multiply multiply) {
+  // A wide block pays for bringing x's rows into cache. With few of them, it is better to read the
+  // weights in the order they are stored.
+  const int64_t block_n = p.m() <= kWholeTilesM ? kPanelRows : kBlockN;
+  const int64_t block_m = round_up(ceil_div(p.m(), ceil_div(p.m(), kBlockM)), kWholeTilesM);
+  const int64_t last_n = min(end * kPanelRows, p.n());
+  alignas(kCacheLine) Sums sums[kBlockM];
+  for (int64_t top_m = 0; top_m < p.m(); top_m += block_m) {
+    for (int64_t top_n = begin * kPanelRows; top_n < last_n; top_n += block_n) {
+      const Block block = {top_m, min(block_m, p.m() - top_m), top_n, min(block_n, last_n - top_n),
+                           sums};
+      std::memset(sums, 0, block.rows * sizeof(Sums));
+      multiply(block);
+      for (int64_t m = 0; m < block.rows; ++m) write_sums(p, top_m + m, top_n, block.cols, sums[m]);
+    }
+  }
+  return kNoFault;
+}
+
+// A kernel's rough time for one weight, in nanoseconds. Only ratios matter: they were fitted to
+// `lowbit tune`'s times.
+struct Cost {
+  double for_each_pass;  // over the weights
+  int64_t rows_in_pass;
+  double for_each_row;  // of x
+};
+
+LOWBIT_INLINE Schedule schedule_panels(const MatmulProblem& p, const Cost& cost,
+                                       int64_t workspace_per_row) {
+  if (p.m() == 0 || p.n() == 0) return {};
+  const double per_weight = cost.for_each_pass * double(ceil_div(p.m(), cost.rows_in_pass)) +
+                            cost.for_each_row * double(p.m());
+  return {.run = {ceil_div(p.n(), kPanelRows),
+                  double(p.n()) * double(p.k()) * per_weight + element_count(p.out)},
+          .prepare = {p.m(), double(p.m()) * double(p.k())},
+          .workspace_bytes = p.m() * workspace_per_row};
+}
+
+}  // namespace lowbit::LOWBIT_ISA

@@ -1,0 +1,54 @@
+// Prepacking into tiles. An item is a panel.
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/panels.h"
+
+namespace lowbit::LOWBIT_ISA {
+namespace {
+
+const char* why_not(const PrepackProblem& p) {
+  if (p.source.layout == Layout::kTiles) return "the tensor is in tiles already";
+  return p.target.layout == Layout::kTiles ? nullptr : "tiles were not chosen";
+}
+
+Schedule schedule(const PrepackProblem& p) {
+  return {{p.target.data.rows, 0.3 * double(p.source.rows) * double(p.source.cols)}};
+}
+
+void pack_codes(const PrepackProblem& p, int64_t panel) {
+  alignas(kVectorBytes) uint8_t bytes[kChunkSteps * kStepBytes];
+  for (int64_t col = 0; col < p.source.cols; col += kChunk) {
+    const Piece piece = {panel, col, min(kChunk, p.source.cols - col)};
+    transpose_codes(p.source, piece, bytes);
+    uint8_t* tiles = tiles_of(p.target, piece);
+    with_bits(p.source.format.bits, [&]<int Bits>(BitsTag<Bits>) {
+      for (int64_t step = 0; step < piece.steps(); ++step) {
+        for (int64_t at = 0; at < kTileBytes; at += kVectorBytes) {
+          pack_step<Bits>(bytes + step * kStepBytes + at, tiles + step * Bits * kTileBytes + at);
+        }
+      }
+    });
+  }
+}
+
+int64_t run(const PrepackProblem& p, const uint8_t* /*workspace*/, int64_t begin, int64_t end) {
+  for (int64_t panel = begin; panel < end; ++panel) {
+    pack_codes(p, panel);
+    for (int64_t row = panel * kPanelRows; row < (panel + 1) * kPanelRows; ++row) {
+      const ParamRows from = param_rows(p.source, min(row, p.source.rows - 1));
+      const ParamRows to = param_rows(p.target, row);
+      gather_params(from.scales, p.source.groups, to.scales.first, kPanelRows, 0);
+      gather_params(from.offsets, p.source.groups, to.offsets.first, kPanelRows, 0);
+    }
+  }
+  return kNoFault;
+}
+
+}  // namespace
+
+constinit const Kernel<PrepackProblem> kPrepackTiles = {.name = "prepack.tiles." LOWBIT_ISA_NAME,
+                                                        .needs = kIsaFeatures,
+                                                        .why_not = why_not,
+                                                        .schedule = schedule,
+                                                        .run = run};
+
+}  // namespace lowbit::LOWBIT_ISA

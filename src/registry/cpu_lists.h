@@ -1,0 +1,11 @@
+// Every CPU kernel in this build. Tests walk these lists, so none can be added without being
+// compared with the reference.
+#pragma once
+
+#include "kernels/lists.h"
+
+namespace lowbit {
+
+const KernelLists& cpu_kernels();
+
+}  // namespace lowbit

@@ -1,0 +1,187 @@
+#include "src/registry/tuning.h"
+
+#include <algorithm>
+#include <charconv>
+#include <string>
+
+#include "src/failure.h"
+#include "src/format/name.h"
+
+namespace lowbit {
+namespace {
+
+constexpr std::string_view kBuiltInTables[] = {
+#include "built_in_tables.inc"
+};
+
+constexpr std::string_view kMagic = "lowbit-tuning ";
+constexpr int64_t kBuckets[] = {1, 4, 16, 32, 64, 128};
+constexpr int64_t kMore = INT64_MAX;
+
+int64_t bucket_of(int64_t m) {
+  const auto* bucket = std::lower_bound(std::begin(kBuckets), std::end(kBuckets), m);
+  return bucket != std::end(kBuckets) ? *bucket : kMore;
+}
+
+// For messages, which quote at most this much.
+int shown(std::string_view text) { return int(min<size_t>(text.size(), 80)); }
+
+// Removes and gives what comes before the first `separator`.
+std::string_view take(std::string_view& text, char separator) {
+  const std::string_view taken = text.substr(0, text.find(separator));
+  text.remove_prefix(min(taken.size() + 1, text.size()));
+  return taken;
+}
+
+// A file may have passed through an editor or a checkout that added a byte order mark, carriage
+// returns or blank lines at the end.
+std::vector<std::string_view> lines_of(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    lines.push_back(take(text, '\n'));
+    if (lines.back().ends_with('\r')) lines.back().remove_suffix(1);
+  }
+  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  return lines;
+}
+
+// zlib's, of the lines with a line feed after each.
+uint32_t crc32_of(std::span<const std::string_view> lines) {
+  uint32_t crc = ~0U;
+  const auto add = [&](char byte) {
+    crc ^= uint8_t(byte);
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc % 2 * 0xEDB88320U);
+  };
+  for (const std::string_view line : lines) {
+    for (const char byte : line) add(byte);
+    add('\n');
+  }
+  return ~crc;
+}
+
+template <class Number>
+bool read_number(std::string_view text, Number& number, int base = 10) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+// Checks all but the entries, and gives the device that they are for.
+std::string_view check_frame(std::span<const std::string_view> lines) {
+  if (lines.empty() || !lines[0].starts_with(kMagic)) {
+    fail(LOWBIT_INVALID_ARGUMENT,
+         "this is no tuning table: it does not start with \"lowbit-tuning\"");
+  }
+  if (const std::string_view version = lines[0].substr(kMagic.size()); version != "1") {
+    fail(LOWBIT_UNSUPPORTED, "the tuning table has version %.*s, but this release reads version 1",
+         shown(version), version.data());
+  }
+  uint32_t crc = 0;
+  if (lines.size() < 3 || !lines.back().starts_with("end ") ||
+      !read_number(lines.back().substr(4), crc, 16)) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is cut short: its last line is no checksum");
+  }
+  if (crc != crc32_of(lines.first(lines.size() - 1))) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is damaged: its checksum does not match");
+  }
+  std::string_view device = lines[1];
+  if (take(device, ' ') != "device") {
+    fail(LOWBIT_INVALID_ARGUMENT, "the tuning table's second line names no device");
+  }
+  return device;
+}
+
+// Takes the next word, and gives its place among `words`.
+int take_choice(std::string_view& line, std::initializer_list<std::string_view> words,
+                const char* what) {
+  const std::string_view word = take(line, ' ');
+  const auto* found = std::find(words.begin(), words.end(), word);
+  if (found != words.end()) return int(found - words.begin());
+  fail(LOWBIT_INVALID_ARGUMENT, "\"%.*s\" is not %s", shown(word), word.data(), what);
+}
+
+int64_t take_size(std::string_view& line, const char* what) {
+  const std::string_view word = take(line, ' ');
+  int64_t size = 0;
+  if (read_number(word, size) && size > 0) return size;
+  fail(LOWBIT_INVALID_ARGUMENT, "\"%.*s\" is not %s", shown(word), word.data(), what);
+}
+
+// x that comes quantized is tuned as the activations it is most like.
+Activations tuned_activations(const MatmulProblem& p) {
+  if (p.activations != Activations::kAlreadyQuantized) return p.activations;
+  return p.x_quantized.layout == Layout::kFp8 ? Activations::kFp8 : Activations::kInt8;
+}
+
+}  // namespace
+
+TuningTable::TuningTable(std::string_view device, KernelList<MatmulProblem> kernels)
+    : kernels_(kernels) {
+  const std::string line = "\ndevice " + std::string(device) + "\n";
+  for (const std::string_view text : kBuiltInTables) {
+    if (text.substr(0, 200).find(line) != std::string_view::npos) add(text, device);
+  }
+}
+
+void TuningTable::add(std::string_view text, std::string_view device) {
+  if (text.size() > kLargestTuningTable) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is larger than the limit of 1 MiB");
+  }
+  const std::vector<std::string_view> lines = lines_of(text);
+  if (const std::string_view theirs = check_frame(lines); theirs != device) {
+    fail(LOWBIT_UNSUPPORTED, "the tuning table is for \"%.*s\", but this device is \"%.*s\"",
+         shown(theirs), theirs.data(), shown(device), device.data());
+  }
+  std::vector<Entry> entries;
+  for (size_t i = lines.size() - 2; i >= 2; --i) {
+    try {
+      entries.push_back(parse_entry(lines[i]));
+    } catch (const Failure& failure) {
+      fail(failure.status, "line %zu of the tuning table: %.400s", i + 1, failure.message);
+    }
+  }
+  entries.insert(entries.end(), entries_.begin(), entries_.end());
+  std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::tie(a.n, a.k) < std::tie(b.n, b.k);
+  });
+  entries_ = std::move(entries);
+}
+
+TuningTable::Entry TuningTable::parse_entry(std::string_view line) const {
+  Entry entry = {};
+  take_choice(line, {"matmul"}, "an operation that is tuned");
+  entry.format = parse_format(std::string(take(line, ' ')).c_str());
+  entry.prepacked = take_choice(line, {"plain", "prepacked"}, "plain or prepacked") == 1;
+  entry.activations = Activations(1 + take_choice(line, {"float", "int8", "fp8"}, "activations"));
+  const int bucket =
+      take_choice(line, {"1", "4", "16", "32", "64", "128", "more"}, "a bucket of M");
+  entry.m_bucket = bucket < std::ssize(kBuckets) ? kBuckets[bucket] : kMore;
+  entry.n = take_size(line, "a size for N");
+  entry.k = take_size(line, "a size for K");
+  const std::string_view name = take(line, ' ');
+  for (const Kernel<MatmulProblem>* kernel : kernels_) {
+    if (name == kernel->name) entry.kernel = kernel;
+  }
+  if (entry.kernel == nullptr) {
+    fail(LOWBIT_UNSUPPORTED, "this build has no kernel \"%.*s\"", shown(name), name.data());
+  }
+  take_choice(line, {"measured", "modelled"}, "measured or modelled");
+  if (!line.empty())
+    fail(LOWBIT_INVALID_ARGUMENT, "it goes on with \"%.*s\"", shown(line), line.data());
+  return entry;
+}
+
+const Kernel<MatmulProblem>* TuningTable::find(const MatmulProblem& p) const {
+  auto entry = std::partition_point(entries_.begin(), entries_.end(), [&](const Entry& e) {
+    return std::pair(e.n, e.k) < std::pair(p.n(), p.k());
+  });
+  for (; entry != entries_.end() && entry->n == p.n() && entry->k == p.k(); ++entry) {
+    if (entry->m_bucket == bucket_of(p.m()) && entry->activations == tuned_activations(p) &&
+        entry->prepacked == p.weights.prepacked && entry->format == p.weights.format) {
+      return entry->kernel;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace lowbit

@@ -1,0 +1,106 @@
+// The registry's choices among matmul kernels, and what prepack chooses for them.
+#include "tests/unit/walk.h"
+
+namespace support {
+namespace {
+
+class Registry : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!std::string_view(lowbit_context_device_name(context.get())).ends_with("avx2")) {
+      GTEST_SKIP() << "this CPU has no AVX2";
+    }
+  }
+
+  // The kernel's name, or the message of the refusal.
+  std::string choice(const Quantized& weights, int64_t m, int32_t activations,
+                     const lowbit_exec* exec = nullptr, int32_t batch_invariant = 0) const {
+    auto args = sized<lowbit_matmul_args>();
+    args.x = {nullptr, 0, m, weights.cols, 0, LOWBIT_F32, 0};
+    args.out = {nullptr, 0, m, weights.rows, 0, LOWBIT_F32, 0};
+    args.weights = weights.handle.get();
+    args.activations = activations;
+    args.exec = exec;
+    args.batch_invariant = batch_invariant;
+    auto plan = sized<lowbit_plan>();
+    lowbit_error error;
+    const bool refused = lowbit_matmul_query(context.get(), &args, &plan, &error) != LOWBIT_OK;
+    return refused ? error.message : plan.kernel;
+  }
+
+  Context context = make_context(1, "avx2");
+};
+
+TEST_F(Registry, PicksSimdForEveryFormat) {
+  for_each_case(9, [&](const Case& c) {
+    if (c.cols == 0) return;
+    const Quantized weights(c.format, c.rows, c.cols);
+    EXPECT_TRUE(choice(weights, 1 + c.seed % 200, 0).ends_with(".avx2"));
+  });
+}
+
+TEST_F(Registry, PicksByShape) {
+  const Quantized int4("int4:group=32", 160, 1000);
+  const Quantized packed = prepacked(context, int4);
+  const Quantized fp8("fp8_e4m3", 160, 1000);
+  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles.avx2");
+  EXPECT_EQ(choice(packed, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged.avx2");
+  EXPECT_EQ(choice(int4, 4, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_nibbles.avx2");
+  EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged.avx2");
+  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_tiles.avx2");
+  EXPECT_EQ(choice(packed, 16, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_staged.avx2");
+  EXPECT_EQ(choice(fp8, 4, LOWBIT_ACTIVATIONS_FP8), "matmul.fp8_rows.avx2");
+  EXPECT_EQ(choice(fp8, 32, LOWBIT_ACTIVATIONS_FP8), "matmul.f32_panels.avx2");
+  context = make_context(1, "scalar");
+  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.reference");
+}
+
+TEST_F(Registry, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
+  std::vector<std::string> formats = {"mx4", "fbgemm:bits=2", "fbgemm:bits=8,params=front",
+                                      "deepspeed", "deepspeed:bits=4,group=128,scale=bf16"};
+  for (int bits = 1; bits <= 8; ++bits) {
+    formats.push_back("int" + std::to_string(bits) + ":group=32,zeros=yes");
+    formats.push_back("torchao:bits=" + std::to_string(bits));
+  }
+  for (const std::string& format : formats) {
+    for (const int64_t rows : {3, 17, 170}) {
+      const Quantized source(format, rows, 512);
+      const Quantized packed = prepacked(context, source);
+      int64_t bytes = 0;
+      for (const Rows& plane : source.memory) bytes += plane.bytes();
+      EXPECT_LE(packed.memory[0].bytes(), bytes + bytes / 10) << format;
+      if (rows < 170) continue;
+      EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles.avx2") << format;
+    }
+  }
+}
+
+TEST_F(Registry, KeepsOneDnnFromCallsThatOwnTheirThreadsOrMemory) {
+  const Quantized weights("fp8_e4m3", 160, 1000);
+  const auto with = [&](auto change, int32_t batch_invariant = 0) {
+    auto exec = sized<lowbit_exec>();
+    exec.kernel = "matmul.onednn.avx2";
+    change(exec);
+    return choice(weights, 512, LOWBIT_ACTIVATIONS_FP8, &exec, batch_invariant);
+  };
+  const auto says = [](const std::string& text, const char* part) {
+    return text.find(part) != std::string::npos;
+  };
+  const auto nothing = [](lowbit_exec& /*exec*/) {};
+  EXPECT_PRED2(says, with(nothing), kHasOneDnn ? "matmul.onednn" : "did not load");
+  EXPECT_PRED2(says, with(nothing, 1), "depend on the batch");
+  EXPECT_PRED2(says, with([](auto& exec) { exec.slice_count = 2; }), "threads are the caller's");
+  EXPECT_PRED2(says, with([](auto& exec) { exec.parallel_for = [](auto...) {}; }),
+               "threads are the caller's");
+  EXPECT_PRED2(says, with([](auto& exec) { exec.workspace = &exec; }), "it allocates");
+
+  auto desc = sized<lowbit_context_desc>();
+  desc.module_path = "no-such-folder";
+  lowbit_context* bare = nullptr;
+  must(lowbit_context_create, &desc, &bare);
+  context.reset(bare, lowbit_context_destroy);
+  EXPECT_PRED2(says, with(nothing), "did not load: no-such-folder/liblowbit_onednn.so");
+}
+
+}  // namespace
+}  // namespace support
