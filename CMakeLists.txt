@@ -9,6 +9,9 @@ option(LOWBIT_TESTS "Build the tests (needs GoogleTest and Catch2)" OFF)
 option(LOWBIT_EXAMPLES "Build the examples" OFF)
 option(LOWBIT_WERROR "Treat warnings as errors" OFF)
 option(LOWBIT_ONEDNN "Build the oneDNN module, if oneDNN is found" ON)
+option(LOWBIT_CUDA "Build the CUDA module, if nvcc is found" ON)
+option(LOWBIT_ROCM "Build the ROCm module, if HIP and a clang for it are found" ON)
+option(LOWBIT_GPU_CHECK "Build the programs that check and time a real GPU" OFF)
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml; the benchmarks are built if it is set")
 set(LOWBIT_ONEDNN_PEER_ROOT "" CACHE PATH "An installed oneDNN 3, for the benchmarks")
 
@@ -33,11 +36,13 @@ lowbit_add_objects(lowbit_baseline
   src/api/buffers.cpp
   src/api/call.cpp
   src/api/context.cpp
+  src/api/device.cpp
   src/api/embedding.cpp
   src/api/lookup.cpp
   src/api/matmul.cpp
   src/api/quantize.cpp
   src/api/quantize_options.cpp
+  src/api/selftest.cpp
   src/api/tensor.cpp
   src/failure.cpp
   src/format/descriptor.cpp
@@ -49,8 +54,11 @@ lowbit_add_objects(lowbit_baseline
   src/registry/tuning.cpp
   src/runtime/cpu.cpp
   src/runtime/executor.cpp
+  src/runtime/gpu.cpp
   src/runtime/module.cpp
-  src/runtime/thread_pool.cpp)
+  src/runtime/thread_pool.cpp
+  src/selftest/cases.cpp
+  src/selftest/trial.cpp)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
 set(lowbit_codec_sources
@@ -120,6 +128,7 @@ else()
 endif()
 
 include(cmake/modules.cmake)
+include(cmake/gpu.cmake)
 
 if(LOWBIT_EXAMPLES)
   add_executable(quickstart bindings/examples/quickstart.c)
@@ -130,6 +139,9 @@ endif()
 if(LOWBIT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(LOWBIT_GPU_CHECK)
+  add_subdirectory(tests/gpu)
 endif()
 if(LOWBIT_GGML_ROOT)
   add_subdirectory(bench)

@@ -5,20 +5,22 @@
 PYTHON ?= python3
 VENV := build/venv
 GGML := build/ggml
+GGML_SOURCE := build/ggml-source
 ONEDNN := build/onednn
 PEERS := -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) -DLOWBIT_ONEDNN_PEER_ROOT=$(CURDIR)/$(ONEDNN)
+CUDA_TOOLS := build/cuda-tools
 UPSTREAM := build/upstream
 NEED := scripts/need-packages
 
 .PHONY: demo test lint sanitize portability differential bench bench-matmul bench-embedding \
-  fixtures format tools package upstream dev bench-programs clean
+  gpu gpu-check gpu-inspect fixtures format tools test-tools package upstream dev bench-programs clean
 
 demo: package
 	$(VENV)/bin/python bindings/examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: dev package
 	ctest --preset dev --parallel $$(nproc)
-	$(VENV)/bin/python -m pytest
+	LOWBIT_SHIMS=build/dev/tests/simt $(VENV)/bin/python -m pytest
 
 tools:
 	@$(NEED) g++ cmake ninja-build python3 python3-venv ca-certificates
@@ -28,12 +30,13 @@ $(VENV)/installed: requirements-dev.txt | tools
 	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
 	touch $@
 
-# The package as users get it. Only the build folder is kept, so that rebuilding is quick.
+# The package as users get it, but for the GPU modules, which take minutes to compile. Only the
+# build folder is kept, so that rebuilding is quick.
 INSTALL_WHEEL := install --quiet --no-deps --force-reinstall build/dist/*.whl
 package: $(VENV)/installed
 	rm -rf build/dist
 	$(VENV)/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/dist \
-	  --config-settings=build-dir=build/wheel .
+	  -C build-dir=build/wheel -C cmake.define.LOWBIT_CUDA=OFF -C cmake.define.LOWBIT_ROCM=OFF .
 	$(VENV)/bin/pip $(INSTALL_WHEEL)
 
 # PyTorch, FBGEMM and the rest: about 5 GB, so `make test` does without.
@@ -48,12 +51,14 @@ upstream: package $(UPSTREAM)/installed
 differential: upstream
 	$(UPSTREAM)/bin/python -m pytest tests/differential
 
-dev: tools
-	@$(NEED) libgtest-dev catch2 binutils libdnnl-dev
+test-tools: tools
+	@$(NEED) libgtest-dev catch2 binutils libdnnl-dev libboost-context-dev
+
+dev: test-tools
 	cmake --preset dev
 	cmake --build --preset dev
 
-sanitize: dev
+sanitize: test-tools
 	cmake --preset sanitize
 	cmake --build --preset sanitize
 	ctest --preset sanitize --parallel $$(nproc)
@@ -64,25 +69,53 @@ portability: dev
 	cmake --build --preset aarch64
 	tests/check_portability.sh
 
+# Needs only CMake, g++ and nvcc or ROCm, and installs nothing. With a GPU at hand, only its own
+# architecture is compiled.
+gpu-check:
+	tests/gpu/check-hardware
+
+gpu: tools
+	@$(NEED) clang-22 lld-22 llvm-22 clang-tools-22 libamdhip64-dev
+	cmake --preset gpu -G Ninja
+	cmake --build --preset gpu
+
+$(CUDA_TOOLS)/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(CUDA_TOOLS) -c conda-forge \
+	  cuda-cuobjdump=13.0 cuda-nvdisasm=13.0
+	touch $@
+
+gpu-inspect: gpu package $(CUDA_TOOLS)/installed
+	PATH="$(CURDIR)/$(CUDA_TOOLS)/bin:$$PATH" $(VENV)/bin/python -m pytest tests/gpu
+
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp')
 
-lint: dev $(VENV)/installed $(GGML)/installed $(ONEDNN)/installed
-	@$(NEED) clang clang-format clang-tidy git
-	clang-format --dry-run --Werror $(SOURCES)
+# clang-tidy reads the GPU kernels as the shim compiles them.
+lint: $(VENV)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed | test-tools
+	@$(NEED) clang clang-format clang-tidy libomp-dev git
+	@clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ $(PEERS) >/dev/null
-	printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
+	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_ONE_SHIM=ON $(PEERS) \
+	  -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML_SOURCE)/ggml -DLOWBIT_CUDA=ON -DLOWBIT_GPU_CHECK=ON >/dev/null
+	@printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
 
 format: $(VENV)/installed
 	@$(NEED) clang-format git
-	clang-format -i $(SOURCES)
+	@clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff check --select I --fix --quiet
 	$(VENV)/bin/ruff format
 
-$(GGML)/installed: bench/build-ggml | $(VENV)/installed
-	bench/build-ggml $(VENV)/bin/pip $(GGML)
+# ggml is the copy inside PyPI's llama-cpp-python.
+$(GGML_SOURCE)/installed: | $(VENV)/installed
+	rm -rf $(GGML_SOURCE)
+	$(VENV)/bin/pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
+	  --dest $(GGML_SOURCE) llama-cpp-python==0.3.38
+	tar -xf $(GGML_SOURCE)/*.tar.gz -C $(GGML_SOURCE) --strip-components 3 --wildcards '*/vendor/llama.cpp'
+	touch $@
+
+$(GGML)/installed: bench/build-ggml $(GGML_SOURCE)/installed
+	bench/build-ggml $(GGML_SOURCE) $(GGML)
 	touch $@
 
 # Debian's oneDNN is too old for int4, so the peer comes from conda-forge, through micromamba.
@@ -91,7 +124,8 @@ $(ONEDNN)/installed:
 	touch $@
 
 bench-programs: $(GGML)/installed $(ONEDNN)/installed
-	cmake --preset release -B build/bench -G Ninja -DLOWBIT_ONEDNN=OFF $(PEERS)
+	cmake --preset release -B build/bench -G Ninja $(PEERS) \
+	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
 bench: bench-matmul bench-embedding

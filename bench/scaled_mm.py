@@ -1,4 +1,4 @@
-"""FP8 rowwise GEMM beside PyTorch's `_scaled_mm`, on the same bytes. Both get x already quantized."""
+"""FP8 rowwise GEMM beside PyTorch's `_scaled_mm`, on the same bytes. x comes quantized."""
 
 from __future__ import annotations
 

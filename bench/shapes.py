@@ -1,4 +1,4 @@
-"""The Llama shapes, and awkward ones: the default kernel beside the best of all that are registered."""
+"""The Llama shapes, and awkward ones: the default kernel beside the best registered one."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ function(lowbit_add_module name)
   target_link_options(lowbit_${name} PRIVATE
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/lowbit.map)
   set_target_properties(lowbit_${name} PROPERTIES
-    CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+    LINKER_LANGUAGE CXX CXX_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS lowbit_${name} LIBRARY DESTINATION ${lowbit_library_folder})
 endfunction()
 

@@ -11,7 +11,8 @@ enum class Device : int32_t { kCpu = 1, kCuda, kRocm };  // numbered as in lowbi
 // A set of bits. Each stands for all that one instruction set's kernels are compiled with.
 using Features = uint32_t;
 constexpr Features kNoFeatures = 0;
-constexpr Features kAvx2 = 1U << 0;  // with FMA and F16C
+constexpr Features kAvx2 = 1U << 0;         // with FMA and F16C
+constexpr Features kVendorGemm = 1U << 31;  // a GPU maker's library, for this chip
 
 // Items write disjoint bytes, and an item's result does not depend on which others are done in the
 // same call. That is why threads and slices cannot change a result.
@@ -40,6 +41,8 @@ enum class SumOrder {
   kFp8Lanes,
 };
 
+struct Launch;
+
 template <class Problem>
 struct Kernel {
   const char* name;
@@ -48,7 +51,9 @@ struct Kernel {
   const char* (*why_not)(const Problem&) = nullptr;
   Schedule (*schedule)(const Problem&);
   int64_t (*prepare)(const Problem&, uint8_t* workspace, int64_t begin, int64_t end) = nullptr;
-  int64_t (*run)(const Problem&, const uint8_t* workspace, int64_t begin, int64_t end);
+  int64_t (*run)(const Problem&, const uint8_t* workspace, int64_t begin, int64_t end) = nullptr;
+  // A GPU's, in place of those two. It gives the runtime's reason if it fails.
+  const char* (*launch)(const Problem&, const Launch&) = nullptr;
   SumOrder order = SumOrder::kUnpromised;
 };
 

@@ -37,10 +37,11 @@ struct Lookup {
   int64_t feature_count;
   int64_t batch;
   Dense indices;
-  Dense offsets;     // may lack the last; absent for a single bag
-  int64_t* skipped;  // counts bad indices; null if one is a fault
+  Dense offsets;           // may lack the last; absent for a single bag
+  bool skips_bad_indices;  // if not, one is a fault
+  int64_t* skipped;        // counts them; on a GPU it may be null
 
-  LOWBIT_INLINE Feature feature(int64_t index) const { return read_feature(features, index); }
+  LOWBIT_HOST_INLINE Feature feature(int64_t index) const { return read_feature(features, index); }
 
   // The place of a bag's first index, which is also the end of the bag before.
   LOWBIT_INLINE int64_t start(int64_t bag) const {
@@ -50,9 +51,10 @@ struct Lookup {
 
   // Feature::row_of, after the policy for bad indices. A kernel that reads an index more than once
   // lets it count only the first time.
-  LOWBIT_INLINE int64_t row_at(const Feature& feature, int64_t place, bool counts = true) const {
+  LOWBIT_HOST_INLINE int64_t row_at(const Feature& feature, int64_t place,
+                                    bool counts = true) const {
     const int64_t row = feature.row_of(indices.integer(place));
-    if (row != kBadIndex || skipped == nullptr) return row;
+    if (row != kBadIndex || !skips_bad_indices) return row;
     if (counts) __atomic_fetch_add(skipped, 1, __ATOMIC_RELAXED);
     return kLeftOut;
   }
@@ -60,7 +62,8 @@ struct Lookup {
 
 // Calls visit(place, table, row) for places [begin, end), with a negative row where zeros are due.
 template <class Visit>
-LOWBIT_INLINE int64_t for_each_row(const Lookup& lookup, int64_t begin, int64_t end, Visit visit) {
+LOWBIT_HOST_INLINE int64_t for_each_row(const Lookup& lookup, int64_t begin, int64_t end,
+                                        Visit visit) {
   constexpr int64_t kRowsAhead = 8;
   for (int64_t f = 0, place = begin; place < end; ++f) {
     const int64_t last = min(lookup.start((f + 1) * lookup.batch), end);

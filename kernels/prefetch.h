@@ -9,7 +9,7 @@ constexpr int64_t kCacheLine = 64;
 
 // A prefetch cannot fault, so the range may run past a buffer. It is kept as an integer because a
 // pointer may not.
-LOWBIT_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes = 1) {
+LOWBIT_HOST_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes = 1) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(base) + offset;
   for (int64_t at = 0; at < bytes; at += kCacheLine) {
     __builtin_prefetch(reinterpret_cast<const void*>(start + at));  // NOLINT(*-no-int-to-ptr)
@@ -17,7 +17,7 @@ LOWBIT_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes = 1)
 }
 
 // The start of a row, in each plane. Past that, the hardware has seen the pattern.
-LOWBIT_INLINE void prefetch_row(const Matrix& table, int64_t row) {
+LOWBIT_HOST_INLINE void prefetch_row(const Matrix& table, int64_t row) {
   constexpr int64_t kMostBytes = 4 * kCacheLine;
   if (table.layout == Layout::kTiles) row /= kPanelRows;
   const auto fetch = [&](const Plane& plane) {

@@ -2,7 +2,7 @@
 // so a row that cannot be held leaves the table whole.
 #pragma once
 
-#include "kernels/codec/rows.h"
+#include "kernels/copy_row.h"
 #include "kernels/kernel.h"
 
 namespace lowbit {

@@ -42,6 +42,8 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
     ${PROJECT_SOURCE_DIR}/include/lowbit/lowbit.h $<TARGET_FILE:lowbit>
     "$<$<TARGET_EXISTS:lowbit_avx2>:avx2;$<TARGET_OBJECTS:lowbit_avx2>>")
 endif()
+add_subdirectory(simt)
+
 if(TARGET quickstart)
   add_test(NAME quickstart COMMAND quickstart)
   set_tests_properties(quickstart PROPERTIES

@@ -13,6 +13,9 @@
  *   Memory    The caller owns every buffer. No pointer needs any alignment. An output must not
  *             share a byte with any other buffer of the call. Buffers are borrowed until the work
  *             ends: on return for a CPU, in stream order for a GPU.
+ *   GPUs      A call only enqueues work on its stream: it never waits, so it may be captured in a
+ *             graph. Buffers and tensors are in the device's memory; structs are in the host's. A
+ *             bad value in the data is skipped, and reported by the next lowbit_synchronize.
  *   Threads   Handles are immutable, so any number of threads may use one at once. Results never
  *             depend on the number of threads or slices.
  */
@@ -50,7 +53,8 @@ enum {
   LOWBIT_UNSUPPORTED = 5,        /* well formed, but this build or kernel cannot do it */
   LOWBIT_OUT_OF_MEMORY = 6,      /* memory or a thread could not be had */
   LOWBIT_DEVICE_UNAVAILABLE = 7, /* no such device, driver or back-end module */
-  LOWBIT_INTERNAL = 8            /* a fault in lowbit itself */
+  LOWBIT_INTERNAL = 8,           /* a fault in lowbit itself */
+  LOWBIT_DEVICE_ERROR = 9        /* a GPU's runtime refused or lost the work */
 };
 
 /* Filled in by a call that fails, and left alone by one that succeeds. */
@@ -142,6 +146,42 @@ LOWBIT_API const char *lowbit_context_device_name(const lowbit_context *context)
  * static and starts with its operation, as in "matmul.i8_tiles.avx2". To learn why a kernel is
  * passed over for some arguments, force it (lowbit_exec.kernel) in a query and read the error. */
 LOWBIT_API const char *lowbit_context_kernel(const lowbit_context *context, int64_t index);
+
+/* How many devices there are of the kind that `desc` names. If there is no module or no driver, the
+ * count is 0 and the status LOWBIT_DEVICE_UNAVAILABLE, with the reason. */
+LOWBIT_API lowbit_status lowbit_device_count(const lowbit_context_desc *desc, int32_t *count,
+                                             lowbit_error *error);
+
+/* Memory on the context's device, aligned to 256 bytes, for callers with no other way to it. Free
+ * it before the context is destroyed; NULL is allowed there. Both may wait for the device. */
+LOWBIT_API lowbit_status lowbit_alloc(const lowbit_context *context, uint64_t bytes, void **memory,
+                                      lowbit_error *error);
+LOWBIT_API void lowbit_free(const lowbit_context *context, void *memory);
+
+/* Copies within or between the host's memory and the device's, after the stream's earlier work, and
+ * returns when that is done. A NULL stream is the default one. */
+LOWBIT_API lowbit_status lowbit_copy(const lowbit_context *context, void *to, const void *from,
+                                     uint64_t bytes, void *stream, lowbit_error *error);
+
+/* Waits for the stream. If any of the context's kernels has met a bad offset, index or value since
+ * the last call, this fails as a CPU's call would have, and forgets it. On a CPU it does nothing.
+ */
+LOWBIT_API lowbit_status lowbit_synchronize(const lowbit_context *context, void *stream,
+                                            lowbit_error *error);
+
+typedef struct lowbit_selftest_args {
+  uint64_t struct_size;
+  const char *kernels; /* only those with this in their names; NULL for all */
+  /* Optional; called after each kernel. `failure` is NULL if it passed. With no `cases` it could
+   * not be run, as when its module is missing. */
+  void (*report)(void *user, const char *kernel, int64_t cases, const char *failure);
+  void *user;
+} lowbit_selftest_args;
+
+/* Compares each of the context's kernels with the scalar reference, over many formats and shapes.
+ * It takes some seconds. A wrong result gives LOWBIT_INTERNAL. `args` may be NULL. */
+LOWBIT_API lowbit_status lowbit_selftest(lowbit_context *context, const lowbit_selftest_args *args,
+                                         lowbit_error *error);
 
 /* ---- Formats --------------------------------------------------------------------------------- */
 
@@ -260,7 +300,8 @@ typedef void (*lowbit_parallel_for)(void *user, int32_t count,
                                     void (*task)(void *task_data, int32_t i), void *task_data);
 
 /* Optional in every operation. By default a call runs on the context's threads (or on the calling
- * thread alone while they are busy) and allocates the workspace it needs. */
+ * thread alone while they are busy) or a GPU's default stream, and allocates the workspace it
+ * needs: on a GPU, in stream order. The fields for threads and slices are for a CPU alone. */
 typedef struct lowbit_exec {
   uint64_t struct_size;
   void *stream; /* a cudaStream_t or hipStream_t; NULL on a CPU */
@@ -377,7 +418,8 @@ typedef struct lowbit_embedding_args {
    * groups must not span rows. Two fbgemm formats may differ in params, align and code_align. */
   const lowbit_tensor *packed_out;
 
-  lowbit_dense skipped; /* optional; [1, 1], int64: set to how many bad indices this call skipped */
+  lowbit_dense skipped; /* optional; [1, 1], int64: set to how many bad indices were skipped. On a
+                           GPU, aligned to 8 */
   int32_t bad_indices;
   int32_t reserved;
 } lowbit_embedding_args;
@@ -441,7 +483,7 @@ typedef struct lowbit_embedding_bag_args {
  *
  * A pruned row (-1) is a row of zeros, so it counts in a mean and a max. An empty bag gives zeros.
  * Sums are taken in f32. No input is ever changed. Bad offsets are LOWBIT_INVALID_ARGUMENT under
- * either policy, with the place of the first as the position. The call needs no workspace. */
+ * either policy, with the place of the first as the position. It needs no workspace on a CPU. */
 LOWBIT_API lowbit_status lowbit_embedding_bag(lowbit_context *context,
                                               const lowbit_embedding_bag_args *args,
                                               lowbit_error *error);

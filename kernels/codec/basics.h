@@ -7,24 +7,75 @@
 // A function that files built with different ISA flags share must never be emitted on its own: the
 // linker could keep the AVX2 copy and hand it to baseline code. The same goes for std::min and its
 // kin, hence the twins below. tests/check_symbols.sh holds the build to this.
-#define LOWBIT_INLINE inline __attribute__((always_inline))
+#define LOWBIT_HOST_INLINE inline __attribute__((always_inline))
 
-// For a loop whose every turn must be spelled out, to keep arrays in registers.
+// The same, for a function that GPU kernels may call too.
+#if defined(__CUDACC__) || defined(__HIP__)
+#define LOWBIT_INLINE __attribute__((host)) __attribute__((device)) LOWBIT_HOST_INLINE
+#else
+#define LOWBIT_INLINE LOWBIT_HOST_INLINE
+#endif
+
+// The same, for one that GPU kernels hand a lambda. nvcc will not let that be a host function too.
+#ifdef __CUDACC__
+#define LOWBIT_VISITING __attribute__((device)) LOWBIT_HOST_INLINE
+#else
+#define LOWBIT_VISITING LOWBIT_INLINE
+#endif
+
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define LOWBIT_ON_GPU
+#endif
+
+// For a loop whose every turn must be spelled out, to keep arrays in registers; and the opposite.
+#if defined(LOWBIT_ON_GPU)
+#define LOWBIT_UNROLL _Pragma("unroll")
+#define LOWBIT_NO_UNROLL _Pragma("unroll 1")
+#elif defined(__CUDACC__)
+#define LOWBIT_UNROLL
+#define LOWBIT_NO_UNROLL
+#else
 #define LOWBIT_UNROLL _Pragma("GCC unroll 16")
+#define LOWBIT_NO_UNROLL
+#endif
 
 namespace lowbit {
 
 template <class T>
-LOWBIT_INLINE T load(const void* from) {
+struct __attribute__((may_alias)) Aliased {
   T value;
-  std::memcpy(&value, from, sizeof value);
+};
+
+template <class T>
+LOWBIT_INLINE T load_aligned(const void* from) {
+  return static_cast<const Aliased<T>*>(from)->value;
+}
+
+template <class T>
+LOWBIT_INLINE void store_aligned(void* to, T value) {
+  static_cast<Aliased<T>*>(to)->value = value;
+}
+
+// These take any address. A GPU moves a misaligned value a byte at a time, so it looks first.
+template <class T>
+LOWBIT_INLINE T load(const void* from) {
+#ifdef LOWBIT_ON_GPU
+  if (reinterpret_cast<uintptr_t>(from) % sizeof(T) == 0) return load_aligned<T>(from);
+#endif
+  T value;
+  __builtin_memcpy(&value, from, sizeof value);
   return value;
 }
 
 template <class T>
 LOWBIT_INLINE void store(void* to, T value) {
-  std::memcpy(to, &value, sizeof value);
+#ifdef LOWBIT_ON_GPU
+  if (reinterpret_cast<uintptr_t>(to) % sizeof(T) == 0) return store_aligned(to, value);
+#endif
+  __builtin_memcpy(to, &value, sizeof value);
 }
+
+LOWBIT_INLINE void clear_bytes(uint8_t* bytes, int64_t count) { __builtin_memset(bytes, 0, count); }
 
 LOWBIT_INLINE uint32_t bits_of(float value) { return __builtin_bit_cast(uint32_t, value); }
 LOWBIT_INLINE float float_of(uint32_t bits) { return __builtin_bit_cast(float, bits); }
@@ -53,16 +104,19 @@ LOWBIT_INLINE constexpr int64_t part_start(int64_t total, int64_t parts, int64_t
   return total / parts * part + total % parts * part / parts;
 }
 
-LOWBIT_INLINE float abs(float value) { return __builtin_fabsf(value); }
-LOWBIT_INLINE float round_even(float value) { return __builtin_rintf(value); }
-LOWBIT_INLINE bool is_nan(float value) { return __builtin_isnan(value) != 0; }
-LOWBIT_INLINE bool is_finite(float value) { return __builtin_isfinite(value) != 0; }
-
-constexpr float kInfinity = __builtin_inff();
+constexpr float kInfinity = __builtin_huge_valf();
 constexpr float kNaN = __builtin_nanf("");
 constexpr float kLargestFloat = 0x1.fffffep127F;
 constexpr float kSmallestNormal = 0x1p-126F;
 constexpr uint32_t kFloatSign = 0x80000000U;
 constexpr int kFloatFractionBits = 23;
+
+LOWBIT_INLINE float abs(float value) { return __builtin_fabsf(value); }
+LOWBIT_INLINE float round_even(float value) { return __builtin_rintf(value); }
+LOWBIT_INLINE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+LOWBIT_INLINE bool is_nan(float value) {
+  return value != value;
+}  // NOLINT(misc-redundant-expression)
+LOWBIT_INLINE bool is_finite(float value) { return abs(value) < kInfinity; }
 
 }  // namespace lowbit

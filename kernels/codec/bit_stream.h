@@ -4,9 +4,28 @@
 //   code             c2 |  c1   |  c0                       c5 |  c4   |  c3   | c2
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/codec/basics.h"
 
 namespace lowbit {
+
+template <int Bits>
+using BitsTag = std::integral_constant<int, Bits>;
+
+template <class Visit>
+LOWBIT_VISITING void with_bits(int bits, Visit visit) {
+  switch (bits) {
+    case 1: return visit(BitsTag<1>{});
+    case 2: return visit(BitsTag<2>{});
+    case 3: return visit(BitsTag<3>{});
+    case 4: return visit(BitsTag<4>{});
+    case 5: return visit(BitsTag<5>{});
+    case 6: return visit(BitsTag<6>{});
+    case 7: return visit(BitsTag<7>{});
+    default: return visit(BitsTag<8>{});
+  }
+}
 
 LOWBIT_INLINE constexpr int64_t stream_bytes(int64_t count, int bits) {
   return (count * bits + 7) >> 3;

@@ -18,7 +18,7 @@ struct CodecTag {
 
 // Calls visit(CodecTag<Codec>) for the layout that a format has when it is not prepacked.
 template <class Visit>
-LOWBIT_INLINE auto with_public_codec(const Format& format, Visit visit) {
+LOWBIT_VISITING auto with_public_codec(const Format& format, Visit visit) {
   switch (format.scheme) {
     case Scheme::kInt: return visit(CodecTag<IntCodec>{});
     case Scheme::kTorchao: return visit(CodecTag<TorchaoCodec>{});
@@ -31,7 +31,7 @@ LOWBIT_INLINE auto with_public_codec(const Format& format, Visit visit) {
 
 // The same, for any layout.
 template <class Visit>
-LOWBIT_INLINE auto with_codec(const Matrix& matrix, Visit visit) {
+LOWBIT_VISITING auto with_codec(const Matrix& matrix, Visit visit) {
   return with_public_codec(matrix.format, [&]<class Codec>(CodecTag<Codec> tag) {
     if constexpr (requires { &Codec::params_at; }) {
       if (matrix.layout == Layout::kTiles) return visit(CodecTag<Tiled<Codec>>{});

@@ -48,7 +48,13 @@ LOWBIT_INLINE float widen_magnitude(uint32_t fields, int fraction_bits, int bias
 }
 
 LOWBIT_INLINE float from_f16(uint16_t half) {
-#ifdef __F16C__
+#if defined(__CUDA_ARCH__)
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  return value;
+#elif defined(__HIP_DEVICE_COMPILE__)
+  return __builtin_bit_cast(_Float16, half);
+#elif defined(__F16C__)
   return _cvtsh_ss(half);
 #else
   const uint32_t fields = half & 0x7FFFU;
@@ -60,7 +66,13 @@ LOWBIT_INLINE float from_f16(uint16_t half) {
 }
 
 LOWBIT_INLINE uint16_t to_f16(float value) {
-#ifdef __F16C__
+#if defined(__CUDA_ARCH__)
+  uint16_t half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return half;
+#elif defined(__HIP_DEVICE_COMPILE__)
+  return __builtin_bit_cast(uint16_t, _Float16(value));
+#elif defined(__F16C__)
   return uint16_t(_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT)));
 #else
   const uint32_t sign = (bits_of(value) & kFloatSign) >> 16;

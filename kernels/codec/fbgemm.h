@@ -48,7 +48,7 @@ struct FbgemmCodec {
   LOWBIT_INLINE void clear_padding() const {
     uint8_t* codes_end = data + stream_bytes(cols, bits);
     const int64_t trailing_params = params_in_front() ? 0 : 2 * size_of(scale_dtype);
-    if (row_end - codes_end > trailing_params) std::memset(codes_end, 0, row_end - codes_end);
+    if (row_end - codes_end > trailing_params) clear_bytes(codes_end, row_end - codes_end);
   }
 
   LOWBIT_INLINE Params params(int64_t /*group*/) const {
@@ -59,7 +59,7 @@ struct FbgemmCodec {
   }
 
   LOWBIT_INLINE static float decode(uint8_t code, const Params& params) {
-    return __builtin_fmaf(params.scale, float(code), params.offset);
+    return fused(params.scale, float(code), params.offset);
   }
 
   LOWBIT_INLINE Encoder fit(int64_t /*group*/, const GroupStats& stats,

@@ -1,6 +1,8 @@
 // Rowwise FP8: one byte a value and an f32 scale a row, with value = element * scale.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/codec/group.h"
 
 namespace lowbit {
@@ -24,12 +26,26 @@ LOWBIT_INLINE constexpr Fp8Type fp8_type(Scheme scheme) {
   }
 }
 
+template <Scheme Type>
+using Fp8Tag = std::integral_constant<Scheme, Type>;
+
+template <class Visit>
+LOWBIT_HOST_INLINE auto with_fp8_type(Scheme scheme, Visit visit) {
+  if (scheme == Scheme::kFp8E4m3) return visit(Fp8Tag<Scheme::kFp8E4m3>{});
+  if (scheme == Scheme::kFp8E4m3Fnuz) return visit(Fp8Tag<Scheme::kFp8E4m3Fnuz>{});
+  return visit(Fp8Tag<Scheme::kFp8E5m2>{});
+}
+
+// An element's bits, set in an f16 with the binary points lined up, are this much too small.
+LOWBIT_INLINE constexpr float f16_shortfall(const Fp8Type& type) {
+  return float(1 << (15 - type.bias));
+}
+
 LOWBIT_INLINE float from_fp8(const Fp8Type& type, uint8_t code) {
   if (type.has_infinity) return from_f16(uint16_t(code << 8));
   const uint8_t fields = code & 0x7F;
   if (code == type.nan || fields == type.nan) return kNaN;
-  const float magnitude = widen_magnitude(fields, type.fraction_bits, type.bias);
-  return code == fields ? magnitude : -magnitude;
+  return from_f16(uint16_t((code & 0x80) << 8 | fields << 7)) * f16_shortfall(type);
 }
 
 // To nearest, ties to even, saturating.

@@ -50,6 +50,7 @@ struct Plane {
 struct Matrix {
   Format format;
   Layout layout;
+  int group_shift;  // log2 of group_cols, or -1 if that is no power of two
   int64_t rows;
   int64_t cols;
   int64_t group_rows;
@@ -60,6 +61,13 @@ struct Matrix {
   Plane zeros;
   bool prepacked;  // whether or not that changed the layout
 };
+
+// A column's group, without a division where there is no need of one.
+LOWBIT_INLINE int64_t group_at(const Matrix& matrix, int64_t col) {
+  return col < matrix.group_cols   ? 0
+         : matrix.group_shift >= 0 ? col >> matrix.group_shift
+                                   : col / matrix.group_cols;
+}
 
 // In the order of lowbit.h's roles.
 constexpr Plane Matrix::*kPlanes[] = {&Matrix::data, &Matrix::scales, &Matrix::zeros};
@@ -81,7 +89,7 @@ LOWBIT_INLINE Matrix placed_at(Matrix matrix, uint8_t* start) {
 }
 
 // The same codes with every scale 1, for a format with a plane of float scales, one to a row.
-LOWBIT_INLINE Matrix with_unit_scales(Matrix matrix) {
+LOWBIT_HOST_INLINE Matrix with_unit_scales(Matrix matrix) {
   static constexpr float kOne = 1;
   matrix.format.scale_dtype = DType::kF32;
   matrix.scales.data = reinterpret_cast<uint8_t*>(const_cast<float*>(&kOne));

@@ -10,8 +10,11 @@
 
 namespace lowbit {
 
-// Twice each code's value, which makes them whole numbers.
-constexpr int8_t kMx4Doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+// Twice a code's value, which makes it a whole number.
+LOWBIT_INLINE constexpr int mx4_doubled(int code) {
+  const auto magnitude = int(0xC8643210U >> code % 8 * 4 & 0xFU);
+  return code < 8 ? magnitude : -magnitude;
+}
 
 struct Mx4Codec {
   uint8_t* data;
@@ -40,14 +43,14 @@ struct Mx4Codec {
   }
 
   LOWBIT_INLINE void clear_padding() const {
-    if (cols % group_cols != 0) std::memset(data + row_bytes - 1 - code_bytes(), 0, code_bytes());
+    if (cols % group_cols != 0) clear_bytes(data + row_bytes - 1 - code_bytes(), code_bytes());
   }
 
   LOWBIT_INLINE Params params(int64_t group) const {
     return params_at(group_codes(group) + code_bytes(), nullptr);
   }
 
-  // The scale is halved, to go with kMx4Doubled. E = 255 is infinite, as in upstream's kernel.
+  // The scale is halved, to go with mx4_doubled. E = 255 is infinite, as in upstream's kernel.
   LOWBIT_INLINE static Params params_at(const uint8_t* scale, const uint8_t* /*offset*/) {
     const uint32_t exponent = *scale;
     if (exponent < 2) return {float_of(0x00200000U << exponent), 0};
@@ -55,7 +58,7 @@ struct Mx4Codec {
   }
 
   LOWBIT_INLINE static float decode(uint8_t code, const Params& params) {
-    return float(kMx4Doubled[code]) * params.scale;
+    return float(mx4_doubled(code)) * params.scale;
   }
 
   LOWBIT_INLINE Encoder fit(int64_t group, const GroupStats& stats,
@@ -72,9 +75,9 @@ struct Mx4Codec {
   LOWBIT_INLINE static uint8_t encode(float x, const Encoder& encoder) {
     const float doubled = 2 * abs(x * encoder.multiplier);
     int magnitude = 0;
-    while (magnitude < 7 &&
-           doubled >= float(kMx4Doubled[magnitude] + kMx4Doubled[magnitude + 1]) / 2) {
-      ++magnitude;
+    LOWBIT_UNROLL
+    for (int code = 0; code < 7; ++code) {
+      magnitude += doubled >= float(mx4_doubled(code) + mx4_doubled(code + 1)) / 2 ? 1 : 0;
     }
     return uint8_t((bits_of(x) >> 31 << 3) | magnitude);
   }

@@ -34,7 +34,7 @@ LOWBIT_INLINE void for_each_quad_field(const TorchaoUnit& unit, int bits, int qu
   int position = quad / unit.value_runs * unit.value_runs * bits;
   LOWBIT_UNROLL
   for (int i = 0; i < unit.field_count; ++i) {
-    const TorchaoField field = unit.fields[i];
+    const TorchaoField field = unit.field(i);
     if (field.value_run == quad % unit.value_runs) visit(position / 8, position % 8, field);
     position += field.width;
   }

@@ -26,72 +26,51 @@ struct TorchaoUnit {
   int value_runs;
   int lanes;
   int field_count;
-  TorchaoField fields[14];
+  const char* fields;  // three digits each; a string, which a GPU can index without copying it
+
+  LOWBIT_INLINE constexpr TorchaoField field(int i) const {
+    return {fields[4 * i] - '0', fields[4 * i + 1] - '0', fields[4 * i + 2] - '0'};
+  }
 };
 
-// clang-format off
 LOWBIT_INLINE constexpr TorchaoUnit torchao_unit(int bits, int block) {
   const int eighth = block == 32 ? 1 : block / 8;
   const int quarter = block == 32 ? 8 : 16;
   switch (bits) {
     case 1:
       if (block == 64) {
-        return {8, 8, 8, {{6, 0, 1}, {4, 0, 1}, {2, 0, 1}, {0, 0, 1},
-                          {7, 0, 1}, {5, 0, 1}, {3, 0, 1}, {1, 0, 1}}};
+        return {8, 8, 8, "601 401 201 001 701 501 301 101"};
       }
-      return {8, eighth, 8, {{7, 0, 1}, {6, 0, 1}, {5, 0, 1}, {4, 0, 1},
-                             {3, 0, 1}, {2, 0, 1}, {1, 0, 1}, {0, 0, 1}}};
-    case 2:
-      return {4, quarter, 4, {{3, 0, 2}, {2, 0, 2}, {1, 0, 2}, {0, 0, 2}}};
-    case 3:
-      return {8, eighth, 10, {{1, 0, 3}, {0, 0, 3}, {6, 0, 2},
-                              {3, 0, 3}, {2, 0, 3}, {7, 0, 2},
-                              {5, 0, 3}, {4, 0, 3}, {7, 2, 1}, {6, 2, 1}}};
-    case 4:
-      return {2, 16, 2, {{0, 0, 4}, {1, 0, 4}}};
+      return {8, eighth, 8, "701 601 501 401 301 201 101 001"};
+    case 2: return {4, quarter, 4, "302 202 102 002"};
+    case 3: return {8, eighth, 10, "103 003 602 303 203 702 503 403 721 621"};
+    case 4: return {2, 16, 2, "004 104"};
     case 5:
       if (block == 64) {
-        return {8, 8, 12, {{0, 0, 5}, {2, 0, 3},
-                           {1, 0, 5}, {3, 0, 3},
-                           {4, 0, 5}, {6, 0, 3},
-                           {5, 0, 5}, {7, 0, 3},
-                           {2, 3, 2}, {3, 3, 2}, {6, 3, 2}, {7, 3, 2}}};
+        return {8, 8, 12, "005 203 105 303 405 603 505 703 232 332 632 732"};
       }
-      return {8, eighth, 12, {{0, 0, 5}, {1, 0, 3},
-                              {2, 0, 5}, {3, 0, 3},
-                              {4, 0, 5}, {5, 0, 3},
-                              {6, 0, 5}, {7, 0, 3},
-                              {1, 3, 2}, {3, 3, 2}, {5, 3, 2}, {7, 3, 2}}};
-    case 6:
-      return {4, quarter, 6, {{0, 0, 6}, {3, 0, 2},
-                              {1, 0, 6}, {3, 2, 2},
-                              {2, 0, 6}, {3, 4, 2}}};
-    case 7:
-      return {8, eighth, 14, {{0, 0, 7}, {7, 0, 1},
-                              {1, 0, 7}, {7, 1, 1},
-                              {2, 0, 7}, {7, 2, 1},
-                              {3, 0, 7}, {7, 3, 1},
-                              {4, 0, 7}, {7, 4, 1},
-                              {5, 0, 7}, {7, 5, 1},
-                              {6, 0, 7}, {7, 6, 1}}};
-    default:
-      return {1, 16, 1, {{0, 0, 8}}};
+      return {8, eighth, 12, "005 103 205 303 405 503 605 703 132 332 532 732"};
+    case 6: return {4, quarter, 6, "006 302 106 322 206 342"};
+    case 7: return {8, eighth, 14, "007 701 107 711 207 721 307 731 407 741 507 751 607 761"};
+    default: return {1, 16, 1, "008"};
   }
 }
-// clang-format on
+
+LOWBIT_INLINE int torchao_block(int64_t cols, int64_t col) {
+  return col < cols / 128 * 128 ? 128 : col < cols / 64 * 64 ? 64 : 32;
+}
 
 // Calls visit(byte offset in the row, bit in that byte, field) for each piece of one code.
 template <class Visit>
 LOWBIT_INLINE void for_each_torchao_field(int bits, int64_t cols, int64_t col, Visit visit) {
-  const int block = col < cols / 128 * 128 ? 128 : col < cols / 64 * 64 ? 64 : 32;
-  const TorchaoUnit unit = torchao_unit(bits, block);
+  const TorchaoUnit unit = torchao_unit(bits, torchao_block(cols, col));
   const int within = int(col) & (unit.value_runs * unit.lanes - 1);
   const int64_t first_byte = (col - within) * bits / 8 + within % unit.lanes;
   const int value_run = within / unit.lanes;
   int position = 0;
-  for (int i = 0; i < unit.field_count; position += unit.fields[i++].width) {
-    if (unit.fields[i].value_run != value_run) continue;
-    visit(first_byte + int64_t{position / 8} * unit.lanes, position % 8, unit.fields[i]);
+  for (int i = 0; i < unit.field_count; position += unit.field(i++).width) {
+    if (unit.field(i).value_run != value_run) continue;
+    visit(first_byte + int64_t{position / 8} * unit.lanes, position % 8, unit.field(i));
   }
 }
 

@@ -1,5 +1,5 @@
 // Packed lookup only moves bytes, so one portable copy serves every instruction set.
-#include "kernels/codec/rows.h"
+#include "kernels/copy_row.h"
 #include "kernels/cpu/kernels.h"
 
 namespace lowbit::cpu {

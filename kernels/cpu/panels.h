@@ -63,13 +63,6 @@ struct Piece {
   LOWBIT_INLINE int64_t steps() const { return ceil_div(count, kStepCols); }
 };
 
-// Without a division, where there is no need of one.
-LOWBIT_INLINE int64_t group_at(const Matrix& matrix, int64_t col) {
-  const int64_t size = matrix.group_cols;
-  if ((size & (size - 1)) == 0) return col >> __builtin_ctzll(size);
-  return col < size ? 0 : col / size;
-}
-
 LOWBIT_INLINE uint8_t* tiles_of(const Matrix& tiled, const Piece& piece) {
   return tiled.data.row(piece.panel) + piece.col / kStepCols * tiled.format.bits * kTileBytes;
 }

@@ -1,17 +1,10 @@
+#include "kernels/codec/quantize_group.h"
 #include "kernels/reference/kernels.h"
 #include "kernels/reference/values.h"
 #include "kernels/update.h"
 
 namespace lowbit::reference {
 namespace {
-
-float mean_magnitude(const Dense& x, const Block& block, float peak) {
-  int64_t units = 0;
-  for (int64_t col = block.left; col < block.right; ++col) {
-    units += int64_t(round_even(abs(x.get(block.top, col)) / peak * kMagnitudeUnits));
-  }
-  return mean_of_units(units, block.right - block.left, peak);
-}
 
 template <class Codec>
 bool quantize_band(const QuantizeProblem& p, int64_t top) {
@@ -22,20 +15,7 @@ bool quantize_band(const QuantizeProblem& p, int64_t top) {
   }
 
   for (int64_t group = 0; group < out.groups; ++group) {
-    const int64_t left = group * out.group_cols;
-    const Block block = {top, bottom, left, min(left + out.group_cols, out.cols)};
-    GroupStats stats = stats_of(p.x, block);
-    if (needs_mean_magnitude(out.format, stats)) {
-      stats.mean_magnitude = mean_magnitude(p.x, block, stats.peak());
-    }
-    const Encoder encoder = Codec(out, top).fit(group, stats, p.options);
-    if (!encoder.valid) return false;
-    for (int64_t row = top; row < bottom; ++row) {
-      const Codec codec(out, row);
-      for (int64_t col = block.left; col < block.right; ++col) {
-        codec.set_code(col, codec.encode(p.x.get(row, col), encoder));
-      }
-    }
+    if (!quantize_group<Codec>(p.x, out, p.options, top, group)) return false;
   }
   return true;
 }

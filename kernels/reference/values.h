@@ -20,21 +20,4 @@ void for_each_value(const Matrix& matrix, int64_t row, int64_t begin, int64_t en
   });
 }
 
-// Rows [top, bottom) and columns [left, right) of a plain matrix.
-struct Block {
-  int64_t top;
-  int64_t bottom;
-  int64_t left;
-  int64_t right;
-};
-
-inline GroupStats stats_of(const Dense& x, const Block& block) {
-  if (block.left == block.right) return {.low = 0, .high = 0};
-  GroupStats stats;
-  for (int64_t row = block.top; row < block.bottom; ++row) {
-    for (int64_t col = block.left; col < block.right; ++col) stats.add(x.get(row, col));
-  }
-  return stats;
-}
-
 }  // namespace lowbit::reference

@@ -45,15 +45,13 @@ lowbit_status report_failure(const char* operation, lowbit_error* error) noexcep
   }
 }
 
-void require_cpu(int32_t device, int32_t index) {
-  if (device == LOWBIT_DEVICE_CUDA || device == LOWBIT_DEVICE_ROCM) {
-    fail(LOWBIT_DEVICE_UNAVAILABLE, "this build has no %s back end",
-         device == LOWBIT_DEVICE_CUDA ? "CUDA" : "ROCm");
+Placement read_placement(int32_t device, int32_t index) {
+  const Placement placement = {Device(read_choice(device, LOWBIT_DEVICE_ROCM, "device")), index};
+  if (index < 0 || (index > 0 && placement.device == Device::kCpu)) {
+    fail(LOWBIT_INVALID_ARGUMENT, "device_index is %d, which no %s device has", index,
+         name_of(placement.device));
   }
-  if (device != 0 && device != LOWBIT_DEVICE_CPU) {
-    fail(LOWBIT_INVALID_ARGUMENT, "device is %d, which is no LOWBIT_DEVICE constant", device);
-  }
-  if (index != 0) fail(LOWBIT_INVALID_ARGUMENT, "device_index is %d, but the CPU's is 0", index);
+  return placement;
 }
 
 void read_resized(const void* theirs, void* ours, size_t our_size, const char* name) {
@@ -94,7 +92,8 @@ const char* lowbit_status_name(lowbit_status status) {
                                     "LOWBIT_UNSUPPORTED",
                                     "LOWBIT_OUT_OF_MEMORY",
                                     "LOWBIT_DEVICE_UNAVAILABLE",
-                                    "LOWBIT_INTERNAL"};
-  static_assert(std::size(kNames) == LOWBIT_INTERNAL + 1);
+                                    "LOWBIT_INTERNAL",
+                                    "LOWBIT_DEVICE_ERROR"};
+  static_assert(std::size(kNames) == LOWBIT_DEVICE_ERROR + 1);
   return unsigned(status) < std::size(kNames) ? kNames[status] : "unknown status";
 }

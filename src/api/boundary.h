@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "src/failure.h"
+#include "src/runtime/gpu.h"
 
 namespace lowbit {
 
@@ -48,7 +49,7 @@ inline int32_t read_choice(int32_t choice, int32_t last, const char* name) {
 }
 
 // Checks the device and index of a context or tensor.
-void require_cpu(int32_t device, int32_t index);
+Placement read_placement(int32_t device, int32_t index);
 
 // Copies a struct of the caller's size into one of ours, which starts as zeros; and the other way.
 void read_resized(const void* theirs, void* ours, size_t our_size, const char* name);

@@ -5,8 +5,13 @@
 namespace lowbit {
 namespace {
 
-void check_exec(const lowbit_exec& exec) {
+void check_exec(const lowbit_exec& exec, bool on_gpu) {
   require_zero(exec.reserved, "exec");
+  if (on_gpu) {
+    if (exec.parallel_for == nullptr && (exec.threads | exec.slice_index | exec.slice_count) == 0)
+      return;
+    fail(LOWBIT_INVALID_ARGUMENT, "exec asks for threads or slices, but the device is a GPU");
+  }
   if (exec.stream != nullptr) {
     fail(LOWBIT_INVALID_ARGUMENT, "exec.stream is set, but a CPU has no streams");
   }
@@ -28,7 +33,7 @@ int64_t with_alignment(int64_t bytes) { return bytes > 0 ? bytes + kWorkspaceAli
 
 void Call::read_exec(const lowbit_exec* exec) {
   exec_ = read_struct(exec, "exec");
-  check_exec(exec_);
+  check_exec(exec_, on_gpu());
   const auto bytes = int64_t(min<uint64_t>(exec_.workspace_bytes, kLargestSize));
   output("exec.workspace", exec_.workspace, exec_.workspace_bytes, bytes);
 }
@@ -37,6 +42,7 @@ const Matrix& Call::output(const char* name, const lowbit_tensor* tensor) {
   if (require(tensor, name)->read_only) {
     fail(LOWBIT_INVALID_ARGUMENT, "%s is read-only or prepacked", name);
   }
+  check_placement(name, *tensor);
   for (size_t i = 0; i < std::size(kPlanes); ++i) {
     outputs_.add({name, kPlaneSuffixes[i]}, tensor->matrix.*kPlanes[i]);
   }
@@ -47,6 +53,12 @@ uint8_t* Call::output(const char* name, void* data, uint64_t bytes, int64_t need
   const Plane buffer = check_buffer({name, ""}, data, bytes, 0, 1, needed, is_query());
   outputs_.add({name, ""}, buffer);
   return buffer.data;
+}
+
+void Call::fail_placement(const char* name, const lowbit_tensor& tensor) const {
+  fail(LOWBIT_INVALID_ARGUMENT, "%s is on %s:%d, but the context is on %s:%d", name,
+       name_of(tensor.placement.device), tensor.placement.index, name_of(context_.placement.device),
+       context_.placement.index);
 }
 
 void Call::answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const {

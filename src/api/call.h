@@ -42,6 +42,7 @@ class Call {
   }
 
   bool is_query() const { return plan_ != nullptr; }
+  bool on_gpu() const { return context_.gpu != nullptr; }
   const lowbit_exec& exec() const { return exec_; }
   const lowbit_context& context() const { return context_; }
   const Registry& registry() const { return context_.registry; }
@@ -64,6 +65,7 @@ class Call {
 
   LOWBIT_INLINE const Matrix& input(const char* name, const lowbit_tensor* tensor) const {
     const Matrix& matrix = require(tensor, name)->matrix;
+    check_placement(name, *tensor);
     for (size_t i = 0; i < std::size(kPlanes); ++i) {
       outputs_.check_apart({name, kPlaneSuffixes[i]}, matrix.*kPlanes[i]);
     }
@@ -86,6 +88,11 @@ class Call {
       answer(choice.kernel->name, bytes, output_bytes);
       return kNoFault;
     }
+    if (on_gpu()) {
+      uint8_t* given = bytes > 0 && exec_.workspace != nullptr ? workspace(bytes) : nullptr;
+      context_.gpu->launch(*choice.kernel, problem, exec_.stream, given, bytes);
+      return kNoFault;
+    }
     uint8_t* scratch = bytes > 0 ? workspace(bytes) : nullptr;
     return Executor(context_.pool, exec_)
         .execute(*choice.kernel, problem, choice.schedule, scratch);
@@ -105,6 +112,11 @@ class Call {
                         dense.cols * size_of(dtype), is_query());
   }
 
+  LOWBIT_INLINE void check_placement(const char* name, const lowbit_tensor& tensor) const {
+    if (tensor.placement != context_.placement) fail_placement(name, tensor);
+  }
+
+  [[noreturn]] void fail_placement(const char* name, const lowbit_tensor& tensor) const;
   void read_exec(const lowbit_exec* exec);
   void answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const;
   uint8_t* workspace(int64_t bytes);

@@ -33,32 +33,71 @@ std::string read_tuning_file(const char* path) {
        std::strerror(errno));
 }
 
-void load_tuning(Registry& registry, const lowbit_context_desc& desc) {
+// The environment serves a process's CPU and GPU contexts alike, and each takes what is for its
+// kind.
+bool is_for_kind(std::string_view table, Device device) {
+  const auto names = [&](Device gpu) {
+    return table.find(std::string("\ndevice ") + name_of(gpu) + " ") != std::string_view::npos;
+  };
+  return device == Device::kCpu ? !names(Device::kCuda) && !names(Device::kRocm) : names(device);
+}
+
+std::string forced_kernels(Device device) {
+  std::string own;
+  for (std::string_view rest = environment("LOWBIT_KERNEL"); !rest.empty();) {
+    const std::string_view name = rest.substr(0, rest.find(','));
+    rest.remove_prefix(min(name.size() + 1, rest.size()));
+    const Device kind = name.ends_with(".cuda")   ? Device::kCuda
+                        : name.ends_with(".rocm") ? Device::kRocm
+                                                  : Device::kCpu;
+    if (kind == device) own.append(name).append(",");
+  }
+  return own;
+}
+
+void load_tuning(Registry& registry, const lowbit_context_desc& desc, Placement placement) {
   if (desc.tuning_table != nullptr || desc.tuning_table_bytes != 0) {
     registry.load_tuning({require(desc.tuning_table, "tuning_table"), desc.tuning_table_bytes});
   } else if (const char* path = environment("LOWBIT_TUNING_TABLE"); *path != '\0') {
-    registry.load_tuning(read_tuning_file(path));
+    const std::string text = read_tuning_file(path);
+    if (is_for_kind(text, placement.device)) registry.load_tuning(text);
   }
 }
 
 lowbit_context* make_context(const lowbit_context_desc& desc) {
   require_zero(desc.reserved, "desc");
-  require_cpu(desc.device, desc.device_index);
+  const Placement placement = read_placement(desc.device, desc.device_index);
   if (desc.threads < 0 || desc.threads > kMostThreads) {
     fail(LOWBIT_INVALID_ARGUMENT, "threads is %d, but must be from 0 to %d", desc.threads,
          kMostThreads);
   }
+  const bool verbose = std::string_view(environment("LOWBIT_VERBOSE")) == "1";
+  const std::string forced = forced_kernels(placement.device);
+  const char* modules = or_environment(desc.module_path, "LOWBIT_MODULE_PATH");
+  if (placement.device != Device::kCpu) {
+    if (desc.threads > 1 || desc.max_isa != nullptr) {
+      fail(LOWBIT_INVALID_ARGUMENT, "threads or max_isa is set, but the device is a GPU");
+    }
+    auto gpu = std::make_unique<GpuDevice>(placement, modules);
+    Registry registry(gpu->kernels(), gpu->features(), gpu->name(), forced, verbose);
+    load_tuning(registry, desc, placement);
+    return new lowbit_context{placement, std::move(gpu), std::move(registry), ThreadPool(1), {}};
+  }
   Features features = detect_features();
   const char* max_isa = or_environment(desc.max_isa, "LOWBIT_MAX_ISA");
   if (*max_isa != '\0') features &= features_up_to(max_isa);
-  const bool verbose = std::string_view(environment("LOWBIT_VERBOSE")) == "1";
-  Registry registry(cpu_kernels(), features, cpu_name(features), environment("LOWBIT_KERNEL"),
-                    verbose);
-  load_tuning(registry, desc);
-  return new lowbit_context{
-      std::move(registry),
-      ThreadPool(desc.threads > 0 ? desc.threads : min(usable_cpus(), kMostThreads)),
-      load_module("onednn", or_environment(desc.module_path, "LOWBIT_MODULE_PATH"))};
+  Registry registry(cpu_kernels(), features, cpu_name(features), forced, verbose);
+  load_tuning(registry, desc, placement);
+  const int threads = desc.threads > 0 ? desc.threads : min(usable_cpus(), kMostThreads);
+  return new lowbit_context{placement, nullptr, std::move(registry), ThreadPool(threads),
+                            load_module("onednn", modules)};
+}
+
+int32_t count_devices(const lowbit_context_desc& desc) {
+  const Device device = read_placement(desc.device, 0).device;
+  if (device == Device::kCpu) return 1;
+  return count_gpus(device,
+                    load_backend(device, or_environment(desc.module_path, "LOWBIT_MODULE_PATH")));
 }
 
 }  // namespace
@@ -71,6 +110,14 @@ lowbit_status lowbit_context_create(const lowbit_context_desc* desc, lowbit_cont
   return guarded("context_create", error, [&] {
     *require(context, "context") = nullptr;
     *context = make_context(desc != nullptr ? read_struct(desc, "desc") : lowbit_context_desc{});
+  });
+}
+
+lowbit_status lowbit_device_count(const lowbit_context_desc* desc, int32_t* count,
+                                  lowbit_error* error) {
+  return guarded("device_count", error, [&] {
+    *require(count, "count") = 0;
+    *count = count_devices(desc != nullptr ? read_struct(desc, "desc") : lowbit_context_desc{});
   });
 }
 

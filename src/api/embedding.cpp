@@ -22,11 +22,16 @@ class LookupCall {
     if (is_absent(args.skipped)) return;
     const Dense skipped = call.output("skipped", args.skipped, Holds::kCount);
     require_shape("skipped", skipped, 1, 1);
+    if (call.on_gpu() && reinterpret_cast<uintptr_t>(skipped.data) % sizeof(int64_t) != 0) {
+      fail(LOWBIT_INVALID_ARGUMENT, "skipped is not aligned to 8 bytes, as a GPU needs");
+    }
     if (!call.is_query()) skipped_out_ = skipped.data;
   }
 
-  // For Lookup::skipped.
-  int64_t* counter() { return skips_ ? &skipped_ : nullptr; }
+  void set_policy(Lookup& lookup) {
+    lookup.skips_bad_indices = skips_;
+    lookup.skipped = call_.on_gpu() ? reinterpret_cast<int64_t*>(skipped_out_) : &skipped_;
+  }
 
   void sequence(const Lookup& lookup, int64_t cols) {
     for (int64_t f = 1; f < lookup.feature_count; ++f) {
@@ -62,7 +67,7 @@ class LookupCall {
   void run(const Problem& problem) {
     const int64_t place = call_.run(problem);
     if (place != kNoFault) fail_bad_index(problem.lookup, place);
-    if (skipped_out_ != nullptr) store(skipped_out_, skipped_);
+    if (skipped_out_ != nullptr && !call_.on_gpu()) store(skipped_out_, skipped_);
   }
 
   Call& call_;
@@ -80,19 +85,22 @@ Feature only_feature(const void* table, int64_t /*index*/) {
 void embedding(Call& call, const lowbit_embedding_args& args) {
   LookupCall lookup_call(call, args);
   const Matrix& table = call.input("table", args.table);
-  const Lookup lookup = {.features = &table,
-                         .read_feature = only_feature,
-                         .feature_count = 1,
-                         .batch = 1,
-                         .indices = call.list("indices", args.indices),
-                         .offsets = {},
-                         .skipped = lookup_call.counter()};
+  Lookup lookup = {.features = &table,
+                   .read_feature = only_feature,
+                   .feature_count = 1,
+                   .batch = 1,
+                   .indices = call.list("indices", args.indices),
+                   .offsets = {},
+                   .skips_bad_indices = false,
+                   .skipped = nullptr};
+  lookup_call.set_policy(lookup);
   lookup_call.sequence(lookup, table.cols);
 }
 
 void embedding_bag(Call& call, const lowbit_embedding_bag_args& args) {
   LookupCall lookup_call(call, args);
-  const Lookup lookup = read_lookup(call, args, lookup_call.counter());
+  Lookup lookup = read_lookup(call, args);
+  lookup_call.set_policy(lookup);
   const int32_t pooling = read_choice(args.pooling, LOWBIT_POOLING_NONE, "pooling");
   Dense weights = {};
   if (!is_absent(args.weights)) {

@@ -1,13 +1,18 @@
 // What the ABI's opaque handles hold.
 #pragma once
 
+#include <memory>
+
 #include "lowbit/lowbit.h"
 #include "src/format/name.h"
 #include "src/registry/registry.h"
+#include "src/runtime/gpu.h"
 #include "src/runtime/module.h"
 #include "src/runtime/thread_pool.h"
 
 struct lowbit_context {
+  lowbit::Placement placement;
+  std::unique_ptr<lowbit::GpuDevice> gpu;  // null for the CPU
   lowbit::Registry registry;
   lowbit::ThreadPool pool;
   lowbit::Module onednn;
@@ -25,4 +30,5 @@ struct lowbit_tensor {
   lowbit_format format;
   lowbit::Matrix matrix;
   bool read_only;
+  lowbit::Placement placement;
 };

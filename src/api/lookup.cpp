@@ -43,9 +43,6 @@ void check_offset_values(const Dense& offsets, bool omit_last, int64_t index_cou
     }
     previous = offset;
   }
-  if (offsets.cols == 0 && index_count > 0) {
-    fail(LOWBIT_INVALID_ARGUMENT, "there are %lld indices, but no offsets", ll(index_count));
-  }
 }
 
 void check_features(const Call& call, const lowbit_feature* features, int64_t count) {
@@ -64,7 +61,7 @@ void check_features(const Call& call, const lowbit_feature* features, int64_t co
 
 }  // namespace
 
-Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args, int64_t* skipped) {
+Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args) {
   const int64_t count = args.feature_count;
   check_features(call, args.features, count);
   const Dense indices = call.list("indices", args.indices);
@@ -76,8 +73,12 @@ Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args, int6
          "offsets has %lld entries, but must have the batch size times %lld%s", ll(offsets.cols),
          ll(count), omit_last ? "" : ", and one more");
   }
-  if (!call.is_query()) check_offset_values(offsets, omit_last, indices.cols);
-  return {args.features, read_feature, count, bags / count, indices, offsets, skipped};
+  if (offsets.cols == 0 && indices.cols > 0) {
+    fail(LOWBIT_INVALID_ARGUMENT, "there are %lld indices, but no offsets", ll(indices.cols));
+  }
+  // A GPU's kernels check their own.
+  if (!call.is_query() && !call.on_gpu()) check_offset_values(offsets, omit_last, indices.cols);
+  return {args.features, read_feature, count, bags / count, indices, offsets, false, nullptr};
 }
 
 void require_separate_rows(const Matrix& matrix) {

@@ -6,7 +6,7 @@
 namespace lowbit {
 
 // Checks the features, indices and offsets. Only a query leaves the offsets' values unchecked.
-Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args, int64_t* skipped);
+Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args);
 
 void require_separate_rows(const Matrix& matrix);
 

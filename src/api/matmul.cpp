@@ -79,6 +79,8 @@ Matrix prepack(Call& call, const lowbit_prepack_args& args) {
   const Matrix& source = require(args.tensor, "tensor")->matrix;
   Matrix target = lay_out_prepacked(source, call.registry().fastest_layout(source));
 
+  target.prepacked = !call.on_gpu();  // there it is only a copy, and is tuned as its source
+
   // Tiles are read by the cache line, so the buffer has room to start on one.
   const int64_t bytes = total_bytes(target);
   const int64_t slack = target.layout == Layout::kTiles ? kWorkspaceAlignment - 1 : 0;
@@ -111,7 +113,8 @@ lowbit_status lowbit_prepack(lowbit_context* context, const lowbit_prepack_args*
   return perform("prepack", context, args, error, [&](Call& call, const lowbit_prepack_args& ours) {
     require(packed, "packed");
     const Matrix matrix = prepack(call, ours);
-    *packed = new lowbit_tensor{ours.tensor->format, matrix, /*read_only=*/true};
+    *packed =
+        new lowbit_tensor{ours.tensor->format, matrix, /*read_only=*/true, ours.tensor->placement};
   });
 }
 

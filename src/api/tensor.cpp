@@ -35,7 +35,7 @@ lowbit_dense plane_layout(const Format& format, int index, int64_t rows, int64_t
 
 lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
   const lowbit_format& format = *require(desc.format, "desc.format");
-  require_cpu(desc.device, desc.device_index);
+  const Placement placement = read_placement(desc.device, desc.device_index);
   const bool read_only = read_flag(desc.read_only, "read_only");
   if (desc.plane_count < 0 || desc.plane_count > kPlaneCount) {
     fail(LOWBIT_INVALID_ARGUMENT, "plane_count is %d, but no format has more than %d planes",
@@ -61,7 +61,7 @@ lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
       fail(LOWBIT_INVALID_ARGUMENT, "%s needs a %s plane", format.name.text, plane_name(index));
     }
   }
-  return new lowbit_tensor{format, matrix, read_only};
+  return new lowbit_tensor{format, matrix, read_only, placement};
 }
 
 }  // namespace

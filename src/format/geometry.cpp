@@ -1,5 +1,7 @@
 #include "src/format/geometry.h"
 
+#include <bit>
+
 #include "kernels/codec/tiles.h"
 #include "src/format/name.h"
 #include "src/format/schemes.h"
@@ -54,6 +56,8 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
     matrix.group_cols = format.groups_along_columns ? 1 : format.group;
     matrix.groups = ceil_div(cols, matrix.group_cols);
   }
+  const auto size = uint64_t(matrix.group_cols);
+  matrix.group_shift = std::has_single_bit(size) ? std::countr_zero(size) : -1;
   matrix.data =
       gapless(rows, row.row_bytes ? row.row_bytes(format, cols) : stream_bytes(cols, format.bits));
   matrix.scales = parameter_plane(matrix, 1);
@@ -63,7 +67,6 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
 
 Matrix lay_out_prepacked(const Matrix& source, Layout layout) {
   Matrix target = lay_out(source.format, source.rows, source.cols);
-  target.prepacked = true;
   if (layout != Layout::kTiles) return target;
   const Format& format = source.format;
   const auto panels = [&](int64_t row_bytes) {

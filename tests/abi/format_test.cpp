@@ -41,10 +41,29 @@ TEST_CASE("a context takes its settings, and refuses what it cannot give") {
   invalid("\"mmx\"", lowbit_context_create, &desc, &context);
   desc.threads = -1;
   invalid("threads is -1", lowbit_context_create, &desc, &context);
+  desc = sized<lowbit_context_desc>();
   desc.device = LOWBIT_DEVICE_CUDA;
-  refused(LOWBIT_DEVICE_UNAVAILABLE, "CUDA", lowbit_context_create, &desc, &context);
+  desc.module_path = "no-such-folder";
+  refused(LOWBIT_DEVICE_UNAVAILABLE, "liblowbit_cuda.so", lowbit_context_create, &desc, &context);
+  int32_t count = 5;
+  refused(LOWBIT_DEVICE_UNAVAILABLE, "cuda is unavailable", lowbit_device_count, &desc, &count);
+  CHECK(count == 0);
   invalid("context is NULL", lowbit_context_create, nullptr, nullptr);
   CHECK(context == nullptr);
+}
+
+TEST_CASE("the device helpers serve the CPU too") {
+  const Context context = make_context();
+  void* memory = nullptr;
+  must(lowbit_alloc, context.get(), 4, &memory);
+  CHECK(reinterpret_cast<uintptr_t>(memory) % 256 == 0);
+  must(lowbit_copy, context.get(), memory, "abc", 4, nullptr);
+  CHECK(std::string(static_cast<char*>(memory)) == "abc");
+  invalid("to overlaps from", lowbit_copy, context.get(), memory, memory, 4, nullptr);
+  invalid("no streams", lowbit_synchronize, context.get(), memory);
+  lowbit_free(context.get(), memory);
+  refused(LOWBIT_OUT_OF_MEMORY, "no memory", lowbit_alloc, context.get(), UINT64_MAX, &memory);
+  CHECK(memory == nullptr);
 }
 
 TEST_CASE("names resolve their defaults, and survive a round trip through a descriptor") {

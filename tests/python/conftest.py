@@ -1,6 +1,13 @@
+import os
+from pathlib import Path
+
 import pytest
 
 import lowbit
+from helpers import run_on
+
+ISAS = ["scalar", "avx2"]
+SHIMS = {"cuda": "sm_89", "rocm": "gfx942"}
 
 
 @pytest.fixture
@@ -17,10 +24,38 @@ def configure(monkeypatch):
     lowbit.set_num_threads(0)
 
 
-@pytest.fixture(params=["scalar", "avx2"])
+def use_isa(name, configure):
+    configure(LOWBIT_MAX_ISA=name)
+    if not lowbit.device_name().endswith(name):
+        pytest.skip(f"this CPU has no {name}")
+    return name
+
+
+def use_shim(vendor, monkeypatch):
+    folder = Path(os.environ.get("LOWBIT_SHIMS", "")) / SHIMS[vendor]
+    if not folder.is_dir():
+        pytest.skip("LOWBIT_SHIMS does not name the folder of the shims")
+    monkeypatch.setenv("LOWBIT_MODULE_PATH", str(folder.resolve()))
+    return vendor
+
+
+@pytest.fixture(params=ISAS)
 def isa(request, configure):
     """Runs a test on the reference kernels, and on each instruction set's."""
-    configure(LOWBIT_MAX_ISA=request.param)
-    if request.param != "scalar" and f"quantize.{request.param}" not in lowbit.kernels():
-        pytest.skip(f"this CPU has no {request.param}")
-    return request.param
+    return use_isa(request.param, configure)
+
+
+@pytest.fixture(params=SHIMS)
+def gpu(request, monkeypatch):
+    """Each vendor's kernels, on the shim that `make test` builds."""
+    return use_shim(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*ISAS, *SHIMS])
+def back_end(request, configure, monkeypatch):
+    """Runs a test that was written for the CPU on each instruction set, and on each shim."""
+    if request.param in SHIMS:
+        use_shim(request.param, monkeypatch)
+        run_on(request.param, monkeypatch)
+    else:
+        use_isa(request.param, configure)

@@ -1,6 +1,8 @@
 import ml_dtypes
 import numpy as np
 
+import lowbit
+
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 FORMATS = [
@@ -56,3 +58,34 @@ def assert_product(found, x, weights, bias=0.0):
     bound = 2e-6 * (np.abs(x) @ np.abs(weights).T + np.abs(bias))
     assert found.shape == bound.shape
     assert (np.abs(found - (x @ weights.T + bias)) <= bound).all()
+
+
+def moved(value, device):
+    if isinstance(value, list):
+        return [moved(item, device) for item in value]
+    if isinstance(value, lowbit.Tensor):
+        return value.to(device)
+    return (
+        lowbit.to_device(value, device)
+        if isinstance(value, np.ndarray | lowbit.DeviceArray)
+        else value
+    )
+
+
+def run_on(device, monkeypatch):
+    """Makes lowbit's operations take their operands to a device, and bring the result back."""
+
+    def detour(operation):
+        def call(*arguments, **options):
+            theirs = {name: moved(value, device) for name, value in options.items()}
+            with lowbit.trace() as kernels:
+                result = operation(*moved(list(arguments), device), **theirs)
+            assert kernels[0].endswith(device)
+            if "skipped" in options:
+                options["skipped"][:] = theirs["skipped"].numpy()
+            return moved(result, "cpu")
+
+        return call
+
+    for name in ("quantize", "dequantize", "embedding", "embedding_bag", "matmul"):
+        monkeypatch.setattr(lowbit, name, detour(getattr(lowbit, name)))

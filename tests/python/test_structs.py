@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from lowbit import _abi, _embedding, _matmul, _quantize
+from lowbit import _abi, _devices, _embedding, _matmul, _quantize
 
 INCLUDE = Path(__file__).parents[2] / "include"
 WORDS = {
@@ -14,6 +14,7 @@ WORDS = {
     "ACTIVATIONS": _matmul.ACTIVATIONS,
     "POOLING": _embedding.POOLINGS,
     "BAD_INDICES": _embedding.BAD_INDICES,
+    "DEVICE": _devices.KINDS,
     "PLANE": _abi.PLANE_ROLES,
 }
 

@@ -21,7 +21,7 @@ if "LOWBIT_VECTORS" in os.environ:
 LONG_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 FP8_FORMATS = {"e4m3fn": "fp8_e4m3", "e4m3fnuz": "fp8_e4m3fnuz", "e5m2": "fp8_e5m2"}
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("back_end")
 
 
 def cases(file, wanted=lambda case: True, folders=FOLDERS):

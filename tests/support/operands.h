@@ -41,6 +41,15 @@ inline Context make_context(int threads = 1, const char* max_isa = nullptr) {
   return {context, lowbit_context_destroy};
 }
 
+inline Context make_gpu_context(int32_t device, const char* module_path = nullptr) {
+  auto desc = sized<lowbit_context_desc>();
+  desc.device = device;
+  desc.module_path = module_path;
+  lowbit_context* context = nullptr;
+  must(lowbit_context_create, &desc, &context);
+  return {context, lowbit_context_destroy};
+}
+
 inline std::shared_ptr<lowbit_format> make_format(const std::string& name) {
   lowbit_format* format = nullptr;
   must(lowbit_format_parse, name.c_str(), &format);
@@ -97,8 +106,10 @@ inline Plain index_list(const std::vector<int64_t>& indices, int32_t dtype = LOW
 }
 
 struct Quantized {
-  // Its bytes are left untouched.
-  Quantized(const std::string& name, int64_t rows, int64_t cols, Placement placement = {})
+  // Its bytes are left untouched. They are the host's whatever the device, which suits only the
+  // shim.
+  Quantized(const std::string& name, int64_t rows, int64_t cols, Placement placement = {},
+            int32_t device = 0)
       : format(make_format(name)), rows(rows), cols(cols) {
     for (const int32_t role : {LOWBIT_PLANE_DATA, LOWBIT_PLANE_SCALES, LOWBIT_PLANE_ZEROS}) {
       lowbit_dense layout;
@@ -107,7 +118,8 @@ struct Quantized {
       const Rows& plane = memory.emplace_back(layout.rows, layout.row_stride, placement);
       planes.push_back({plane.data(), uint64_t(plane.bytes()), plane.stride(), role, 0});
     }
-    const lowbit_tensor_desc description = desc();
+    lowbit_tensor_desc description = desc();
+    description.device = device;
     lowbit_tensor* tensor = nullptr;
     must(lowbit_tensor_create, &description, &tensor);
     handle.reset(tensor, lowbit_tensor_destroy);

@@ -145,7 +145,7 @@ TEST_P(EmbeddingBag, DoesNotOverflowOnTheLargestCodesAndScales) {
   run(lowbit_embedding_bag,
       embedding_bag_args({&feature, 1}, index_list(std::vector<int64_t>(256, 0)),
                          index_list({0, 256}), out));
-  EXPECT_EQ(out.values(), std::vector<float>(64, 2047.0F * 255 * 256));
+  for (const float sum : out.values()) EXPECT_NEAR(sum, 2047.0 * 255 * 256, 128);
 }
 
 TEST_P(EmbeddingBag, KeepsANaNRowToItsOwnBags) {

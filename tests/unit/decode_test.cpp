@@ -22,6 +22,7 @@ TEST_P(Dequantize, GivesTheReferencesValues) {
 
 // Outputs this large are written past the caches.
 TEST_P(Dequantize, GivesTheSameValuesToAHugeOutput) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU treats every size alike";
   for (const char* format :
        {"int3:group=40", "int4:group=13", "mx4", "fp8_e4m3", "deepspeed:group=2,axis=0"}) {
     const Quantized tensor = random_bytes({format, 1030, 4082, LOWBIT_F32, {}, 1});
@@ -34,6 +35,7 @@ TEST_P(Dequantize, GivesTheSameValuesToAHugeOutput) {
 
 // SIMD kernels avoid DeepSpeed's division in f16.
 TEST_P(Dequantize, GivesDeepspeedsQuotientForEveryCodeAndF16Scale) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU uses the scalar codec";
   const Quantized tensor("deepspeed:group=256", 0x7C01, 256);
   for (int64_t row = 0; row < tensor.rows; ++row) {
     std::iota(tensor.memory[0].row(row), tensor.memory[0].row(row) + 256, 0);
@@ -135,11 +137,14 @@ TEST_P(Prepack, LosesNothing) {
   for (const int64_t rows : {0, 9, 31}) {
     for_each_case(rows, [&](const Case& c) {
       const Quantized source = random_bytes(c);
+      source.handle->placement = tested->placement;
       const lowbit_prepack_args args = {sizeof args, source.handle.get(), nullptr, 0, forced()};
       auto plan = sized<lowbit_plan>();
-      if (lowbit_prepack_query(context.get(), &args, &plan, nullptr) == LOWBIT_UNSUPPORTED) return;
+      if (lowbit_prepack_query(tested.get(), &args, &plan, nullptr) == LOWBIT_UNSUPPORTED) return;
       count_case();
-      const Quantized packed = prepacked(context, source, c.placement, forced());
+      const Quantized packed = prepacked(tested, source, c.placement, forced());
+      must(lowbit_synchronize, tested.get(), nullptr);
+      source.handle->placement = packed.handle->placement = {};
       EXPECT_TRUE(packed.memory[0].untouched_outside_rows());
       const Plain expected = dequantized(scalar, source);
       for (const Quantized& tensor :

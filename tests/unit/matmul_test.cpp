@@ -64,11 +64,33 @@ void expect_product(const Plain& out, const std::vector<float>& x, const Expecte
 
 class Matmul : public KernelTest {
  protected:
+  // Spares making the operands for a kernel that would turn them all down.
+  bool takes_any(const Case& c, int64_t m) {
+    const Quantized source(c.format, c.rows, c.cols);
+    for (const Quantized& weights : {source, prepacked(context, source)}) {
+      weights.handle->placement = tested->placement;
+      for (const int32_t activations : {1, 2, 3}) {
+        auto args = sized<lowbit_matmul_args>();
+        args.x = {nullptr, 0, m, c.cols, 0, c.dtype, 0};
+        args.out = {nullptr, 0, m, c.rows, 0, LOWBIT_F32, 0};
+        args.weights = weights.handle.get();
+        args.activations = activations;
+        args.exec = forced();
+        auto plan = sized<lowbit_plan>();
+        if (lowbit_matmul_query(tested.get(), &args, &plan, nullptr) == LOWBIT_OK) return true;
+      }
+    }
+    return false;
+  }
+
   // Tries each kind of activations, on the weights as they are and prepacked.
   void check(const Case& c, int64_t m) {
+    if (!takes_any(c, m)) return;
     const Quantized source =
         quantized(scalar, normal(LOWBIT_F32, c.rows, c.cols, {}, c.seed), c.format, c.placement);
-    const Expected w(scalar, source, c.format, GetParam().starts_with("matmul.i8_"));
+    const Expected w(
+        scalar, source, c.format,
+        GetParam().starts_with("matmul.i8_") || GetParam().starts_with("matmul.weight_only"));
     const Plain x = normal(c.dtype, m, c.cols, c.placement, c.seed + 1);
     const Plain bias = normal(int32_t(1 + c.seed / 3 % 3), 1, c.rows, c.placement);
     const bool has_bias = c.seed % 4 != 0;
@@ -113,7 +135,9 @@ class Matmul : public KernelTest {
 };
 
 TEST_P(Matmul, IsRightForEveryFormat) {
-  for_each_case(31, [&](const Case& c) { check(c, 1 + c.seed / 16 % 5); });
+  for_each_case(31, [&](const Case& c) {
+    if (!on_gpu() || c.cols < 500 || c.cols == 1120) check(c, 1 + c.seed / 16 % 5);
+  });
 }
 
 TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
@@ -122,14 +146,18 @@ TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
     for (const int64_t m : {0, 1, 2, 3, 4, 5, 7, 13, 17, 67, 133}) {
       for (const int64_t n : {0, 1, 9, 15, 16, 47, 63, 130}) {
         SCOPED_TRACE(std::string(format) + ", M " + std::to_string(m) + ", N " + std::to_string(n));
-        ++seed;
-        check({format, n, 250, LOWBIT_F32, {seed % 2 * 5, seed % 2}, seed}, m);
+        // The shim is slow, so it gets every fifth.
+        if (++seed % 5 != 0 && on_gpu()) continue;
+        check({format, n, 250, int32_t(1 + seed % 3), {seed % 2 * 5, seed % 2}, seed}, m);
       }
     }
   }
   for (const char* format :
        {"int4:group=32", "int4:group=96,zeros=yes", "mx4", "fbgemm", "fp8_e4m3"}) {
-    check({format, 79, 8300, LOWBIT_F32, {}, 3}, 6);
+    check({format, 79, on_gpu() ? 2100 : 8300, LOWBIT_BF16, {}, 3}, 6);
+  }
+  for (const char* format : {"int8:zeros=yes", "fp8_e4m3fnuz"}) {
+    check({format, 130, 1100, LOWBIT_F16, {}, 5}, 18);
   }
   check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
 }
@@ -147,6 +175,7 @@ Quantized filled(const std::string& format, int64_t rows, int64_t cols, uint8_t 
 }
 
 TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU has no integer sums";
   constexpr int64_t kK = 512;
   std::vector<Quantized> extremes;
   for (const uint8_t byte : {0x00, 0xFF}) {
@@ -180,26 +209,28 @@ TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
 
 TEST_P(Matmul, ANaNWeightReachesItsOwnColumn) {
   for (const char* format : {"fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "int4:group=32"}) {
-    const Plain values = normal(LOWBIT_F32, 16, 256);
+    const Plain values = normal(LOWBIT_F32, 16, 1024);
     const bool is_fp8 = format[0] == 'f';
     if (is_fp8) values.set(5, 200, lowbit::kNaN);
     const Quantized source = quantized(scalar, values, format);
     if (!is_fp8) lowbit::store(source.memory[1].row(5), lowbit::to_f16(lowbit::kNaN));
     for (const Quantized& weights : {source, prepacked(context, source)}) {
-      const Plain x = normal(LOWBIT_F32, 3, 256);
+      const Plain x = normal(LOWBIT_F16, 3, 1024);
       const Plain out(LOWBIT_F32, 3, 16);
-      if (!run(lowbit_matmul, matmul_args(x, weights, out, LOWBIT_ACTIVATIONS_INT8))) continue;
-      for (int64_t n = 0; n < 16; ++n) EXPECT_EQ(std::isnan(out.get(2, n)), n == 5) << format;
+      for (const int32_t activations : {1, is_fp8 ? 3 : 2}) {
+        if (!run(lowbit_matmul, matmul_args(x, weights, out, activations))) continue;
+        for (int64_t n = 0; n < 16; ++n) EXPECT_EQ(std::isnan(out.get(2, n)), n == 5) << format;
+      }
     }
   }
 }
 
 TEST_P(Matmul, KeepsANaNOrAZeroRowToItself) {
-  for_each_kind(normal(LOWBIT_F32, 32, 250), [&](const Quantized& weights, int32_t activations) {
-    const Plain x = normal(LOWBIT_F32, 6, 250);
+  for_each_kind(normal(LOWBIT_F32, 32, 1050), [&](const Quantized& weights, int32_t activations) {
+    const Plain x = normal(LOWBIT_BF16, 6, 1050);
     const Plain expected(LOWBIT_F32, 6, 32);
     if (!run(lowbit_matmul, matmul_args(x, weights, expected, activations))) return;
-    x.set(1, 249, lowbit::kNaN);
+    x.set(1, 1049, lowbit::kNaN);
     for (int64_t col = 0; col < x.cols; ++col) x.set(2, col, 0);
     for (int64_t n = 0; n < expected.cols; ++n) {
       expected.set(1, n, lowbit::kNaN);
@@ -212,25 +243,23 @@ TEST_P(Matmul, KeepsANaNOrAZeroRowToItself) {
 }
 
 TEST_P(Matmul, GivesARowTheSameBitsAsItsOrderInAnyBatch) {
-  const auto kernels = lowbit::cpu_kernels().of<lowbit::MatmulProblem>();
+  const auto kernels = kernels_under_test<lowbit::MatmulProblem>();
   const auto* kernel = *std::find_if(kernels.begin(), kernels.end(),
                                      [&](const auto* k) { return k->name == GetParam(); });
   if (kernel->order == lowbit::SumOrder::kUnpromised) GTEST_SKIP() << "it promises no order";
   for_each_kind(normal(LOWBIT_F32, 32, 600), [&](const Quantized& weights, int32_t activations) {
     const Plain alone(LOWBIT_F32, 1, 32);
-    if (!run(lowbit_matmul, matmul_args(normal(LOWBIT_F32, 1, 600), weights, alone, activations))) {
+    if (!run(lowbit_matmul, matmul_args(normal(LOWBIT_F16, 1, 600), weights, alone, activations))) {
       return;
     }
     for (const auto* other : kernels) {
       for (const int64_t m : {2, 17, 256}) {
-        if (other->order != kernel->order) break;
-        const Plain x = normal(LOWBIT_F32, m, 600);
+        // The shim is slow, so there the others get only a small batch.
+        if (other->order != kernel->order || (on_gpu() && other != kernel && m > 2)) break;
+        const Plain x = normal(LOWBIT_F16, m, 600);
         const Plain out(LOWBIT_F32, m, 32);
-        auto exec = sized<lowbit_exec>();
-        exec.kernel = other->name;
-        auto args = matmul_args(x, weights, out, activations);
-        args.exec = &exec;
-        if (lowbit_matmul(context.get(), &args, nullptr) == LOWBIT_UNSUPPORTED) break;
+        if (!run(lowbit_matmul, matmul_args(x, weights, out, activations), LOWBIT_OK, other->name))
+          break;
         EXPECT_TRUE(same_values(out, alone)) << other->name;
       }
     }

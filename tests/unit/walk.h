@@ -6,17 +6,33 @@
 #include <cmath>
 #include <string_view>
 
+#include "src/api/handles.h"
 #include "src/registry/cpu_lists.h"
 #include "tests/support/operands.h"
+#include "tests/unit/relabelled.h"
 
 namespace support {
 
 constexpr bool kHasOneDnn = LOWBIT_HAS_ONEDNN != 0;
 
+// The CPU's kernels, or with LOWBIT_TEST_DEVICE those of the shim that LOWBIT_MODULE_PATH names.
+inline Context context_under_test() {
+  const char* device = std::getenv("LOWBIT_TEST_DEVICE");
+  if (device == nullptr) return make_context();
+  return make_gpu_context(std::string_view(device) == "cuda" ? LOWBIT_DEVICE_CUDA
+                                                             : LOWBIT_DEVICE_ROCM);
+}
+
+template <class Problem>
+lowbit::KernelList<Problem> kernels_under_test() {
+  const Context context = context_under_test();
+  return (context->gpu != nullptr ? context->gpu->kernels() : lowbit::cpu_kernels()).of<Problem>();
+}
+
 template <class Problem>
 std::vector<std::string> kernel_names() {
   std::vector<std::string> names;
-  for (const auto* kernel : lowbit::cpu_kernels().of<Problem>()) names.emplace_back(kernel->name);
+  for (const auto* kernel : kernels_under_test<Problem>()) names.emplace_back(kernel->name);
   return names;
 }
 
@@ -34,7 +50,7 @@ inline std::string test_name(const testing::TestParamInfo<std::string>& info) {
 class KernelTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    for (int64_t i = 0; const char* name = lowbit_context_kernel(context.get(), i); ++i) {
+    for (int64_t i = 0; const char* name = lowbit_context_kernel(tested.get(), i); ++i) {
       if (GetParam() != name) continue;
       if (GetParam().starts_with("matmul.onednn") && !kHasOneDnn) {
         GTEST_SKIP() << "the oneDNN module was not built";
@@ -51,20 +67,27 @@ class KernelTest : public testing::TestWithParam<std::string> {
     return &exec_;
   }
 
-  // Runs this test's kernel. False if it does not take these arguments.
+  // Runs this test's kernel, or another. False if it does not take these arguments.
   template <class Args>
   bool run(lowbit_status (*operation)(lowbit_context*, const Args*, lowbit_error*), Args args,
-           lowbit_status expected = LOWBIT_OK) {
+           lowbit_status expected = LOWBIT_OK, const char* kernel = nullptr) {
     args.exec = forced();
-    const lowbit_status status = operation(context.get(), &args, &error);
+    if (kernel != nullptr) exec_.kernel = kernel;
+    Relabelled moved(tested->placement);
+    moved.relabel(args);
+    if (moved.has_tiles) return false;
+    lowbit_status status = operation(tested.get(), &args, &error);
     if (status == LOWBIT_UNSUPPORTED) return false;
+    if (status == LOWBIT_OK) status = lowbit_synchronize(tested.get(), nullptr, &error);
     EXPECT_EQ(status, expected) << error.message;
     count_case();
     return true;
   }
 
+  bool on_gpu() const { return tested->gpu != nullptr; }
   void count_case() { ++accepted_; }
 
+  const Context tested = context_under_test();
   const Context context = make_context();
   const Context scalar = make_context(1, "scalar");
   lowbit_error error = {};

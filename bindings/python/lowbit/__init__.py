@@ -7,19 +7,24 @@ from lowbit._context import (
     kernels,
     load_tuning,
     set_num_threads,
+    synchronize,
     trace,
 )
+from lowbit._device_array import DeviceArray
+from lowbit._devices import device_count, stream
 from lowbit._embedding import embedding, embedding_bag
 from lowbit._matmul import matmul, prepack
 from lowbit._quantize import dequantize, quantize
-from lowbit._tensor import Tensor, wrap
+from lowbit._tensor import Tensor, to_device, wrap
 
 __version__: str = library.lowbit_version().decode()
 
 __all__ = [
+    "DeviceArray",
     "Error",
     "Tensor",
     "dequantize",
+    "device_count",
     "device_name",
     "embedding",
     "embedding_bag",
@@ -30,6 +35,9 @@ __all__ = [
     "prepack",
     "quantize",
     "set_num_threads",
+    "stream",
+    "synchronize",
+    "to_device",
     "trace",
     "wrap",
 ]

@@ -197,6 +197,13 @@ class PrepackArgs(Growable):
     )
 
 
+Report = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_int64, c_char_p)
+
+
+class SelftestArgs(Growable):
+    _fields_ = (("kernels", c_char_p), ("report", Report), ("user", c_void_p))
+
+
 OPERATIONS: dict[type[Growable], str] = {
     QuantizeArgs: "quantize",
     DequantizeArgs: "dequantize",
@@ -228,6 +235,12 @@ def _load() -> ctypes.CDLL:
     for noun in ("context", "format", "tensor"):
         declare(f"{noun}_destroy", None, c_void_p)
     declare_fallible("context_create", POINTER(ContextDesc), new_handle)
+    declare("free", None, c_void_p, c_void_p)
+    declare_fallible("device_count", POINTER(ContextDesc), POINTER(c_int32))
+    declare_fallible("alloc", c_void_p, c_uint64, new_handle)
+    declare_fallible("copy", c_void_p, c_void_p, c_void_p, c_uint64, c_void_p)
+    declare_fallible("synchronize", c_void_p, c_void_p)
+    declare_fallible("selftest", c_void_p, POINTER(SelftestArgs))
     declare_fallible("format_parse", c_char_p, new_handle)
     declare_fallible("format_plane", c_void_p, c_int32, c_int64, c_int64, POINTER(Dense))
     declare_fallible("tensor_create", POINTER(TensorDesc), new_handle)

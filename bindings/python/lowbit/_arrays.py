@@ -10,8 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from lowbit import _abi, _dlpack
 from lowbit._abi import Error
+from lowbit._device_array import DeviceArray
+from lowbit._devices import CPU, Device
 
 Array = NDArray[Any]
+Buffer = NDArray[Any] | DeviceArray
 
 try:
     import ml_dtypes
@@ -33,33 +36,50 @@ _CODES = {dtype: code for code, dtype in NUMPY_DTYPES.items()}
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
 
 
-def as_array(name: str, source: object) -> Array:
+def device_of(array: Buffer) -> Device:
+    return array._device if isinstance(array, DeviceArray) else CPU
+
+
+def as_array(name: str, source: object, device: Device | None = None) -> Buffer:
+    """With `device`, it must be there."""
+    array = _as_array(name, source)
+    if device is not None and device_of(array) != device:
+        raise Error(f"{name} is on {device_of(array)}, but must be on {device}")
+    return array
+
+
+def _as_array(name: str, source: object) -> Buffer:
     if isinstance(source, np.ndarray):
         return np.asarray(source)
+    if isinstance(source, DeviceArray):
+        return source
     if hasattr(source, "__dlpack__"):
-        return _dlpack.view(name, source, BFLOAT16)
+        array, device = _dlpack.view(name, source, BFLOAT16)
+        return array if device == CPU else DeviceArray(array, device)
     try:
         return np.asarray(memoryview(source) if isinstance(source, bytes) else source)
     except (TypeError, ValueError) as refusal:
         raise Error(f"{name} is not an array: {refusal}") from refusal
 
 
-def float_input(name: str, source: object) -> Array:
+def float_input(name: str, source: object, device: Device | None = None) -> Buffer:
     """f32, f16 and bf16 pass as they are. Wider floats and Python's numbers become f32."""
-    array = as_array(name, source)
+    array = as_array(name, source, device)
     if array.dtype in _FLOATS:
         return array
     python_integers = array.dtype.kind == "i" and isinstance(source, list | tuple)
-    if array.dtype.kind != "f" and not python_integers:
+    if isinstance(array, DeviceArray) or (array.dtype.kind != "f" and not python_integers):
         raise Error(f"{name} has dtype {array.dtype}, but must be float32, float16 or bfloat16")
     with np.errstate(over="ignore"):  # the library reports the Inf, with its row
         return array.astype(np.float32)
 
 
-def index_input(name: str, source: object) -> Array:
-    array = as_array(name, source)
+def index_input(name: str, source: object, device: Device) -> Buffer:
+    array = as_array(name, source, device)
     if array.dtype in (np.int32, np.int64):
         return array
+    if isinstance(array, DeviceArray):
+        raise Error(f"{name} has dtype {array.dtype}, but on a GPU must be int32 or int64")
     if array.size > 0:
         if array.dtype.kind not in "iu":
             raise Error(f"{name} has dtype {array.dtype}, but must hold 64-bit integers or less")
@@ -68,34 +88,44 @@ def index_input(name: str, source: object) -> Array:
     return array.astype(np.int64)
 
 
-def has_plain_rows(matrix: Array) -> bool:
+def has_plain_rows(matrix: Buffer) -> bool:
     """Whether each row is contiguous, and they follow in order without overlapping."""
     (rows, cols), (row_stride, col_stride) = matrix.shape, matrix.strides
-    return matrix.size == 0 or (
+    return bool(matrix.size == 0) or (
         (cols == 1 or col_stride == matrix.itemsize)
         and (rows == 1 or row_stride >= cols * matrix.itemsize)
     )
 
 
-def dense(matrix: Array) -> _abi.Dense:
+def address(array: Buffer) -> int:
+    return array.address if isinstance(array, DeviceArray) else array.ctypes.data
+
+
+def dense(matrix: Buffer) -> _abi.Dense:
     """For a matrix with plain rows, which the caller must keep alive."""
     rows, cols = matrix.shape
     stride = matrix.strides[0] if rows > 1 and cols > 0 else cols * matrix.itemsize
     size = (rows - 1) * stride + cols * matrix.itemsize if rows > 0 else 0
-    return _abi.Dense(matrix.ctypes.data, size, rows, cols, stride, _CODES.get(matrix.dtype, 0))
+    return _abi.Dense(address(matrix), size, rows, cols, stride, _CODES.get(matrix.dtype, 0))
 
 
-def as_rows(array: Array) -> Array:
+def as_rows(array: Buffer) -> Buffer:
     """Folds the leading axes into one, and copies only if the rows are not plain."""
     matrix = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
-    return matrix if has_plain_rows(matrix) else np.ascontiguousarray(matrix)
+    if has_plain_rows(matrix):
+        return matrix
+    if isinstance(matrix, DeviceArray):
+        raise Error(f"a GPU array with strides {array.strides} must be made contiguous first")
+    return np.ascontiguousarray(matrix)
 
 
-def as_list(array: Array) -> Array:
+def as_list(array: Buffer) -> Buffer:
     return as_rows(array.reshape(1, array.size))
 
 
-def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+def allocate(shape: tuple[int, ...], dtype: DTypeLike, device: Device) -> Buffer:
+    if device != CPU:
+        return DeviceArray.empty(shape, dtype, device)
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError) as refusal:
@@ -115,10 +145,12 @@ def _float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 class Output:
     """Where a call writes: the caller's `out` if there is one, else a new array."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike | None, out: object) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DTypeLike | None, out: object, device: Device
+    ) -> None:
         wanted = _float_dtype("float32" if dtype is None else dtype)
-        self.array = allocate(shape, wanted) if out is None else as_array("out", out)
-        array = self.array
+        array = allocate(shape, wanted, device) if out is None else as_array("out", out, device)
+        self.array: Any = array
         if wanted == BFLOAT16 and array.dtype == np.uint16:
             array = array.view(BFLOAT16)
         if array.dtype not in (_FLOATS if dtype is None else (wanted,)):
@@ -129,6 +161,6 @@ class Output:
         if isinstance(out, list | tuple) or not array.flags.writeable:
             raise Error("out is not a writable array")
         matrix = as_rows(array)
-        if matrix.size > 0 and not np.may_share_memory(matrix, array):
+        if matrix.size > 0 and address(matrix) != address(array):
             raise Error("out's rows must be contiguous, and evenly spaced in rising order")
         self.dense = dense(matrix)

@@ -1,35 +1,25 @@
-"""The process's one context, and running operations on it."""
+"""The process's context for each device, and running operations on them."""
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from lowbit import _abi
+from lowbit import _abi, _devices
+from lowbit._devices import CPU, Device
 
-_context: _abi.Handle | None = None
-_tuning_table: bytes | None = None
+_contexts: dict[Device, _abi.Handle] = {}
+_cpu_tuning_table: bytes | None = None
 _traced: ContextVar[list[str] | None] = ContextVar("lowbit_traced", default=None)
 
 
-def _make_context(threads: int, table: bytes | None) -> _abi.Handle:
-    handle = _abi.Handle("context")
-    desc = _abi.ContextDesc(
-        threads=threads, tuning_table=table, tuning_table_bytes=len(table or b"")
-    )
-    _abi.call("context_create", desc, handle.pointer)
-    return handle
-
-
-def _current() -> _abi.Handle:
+def current(device: Device = CPU) -> _abi.Handle:
     """Hold the result while it is in use: another thread may replace the context."""
-    global _context
-    if _context is None:
-        _context = _make_context(0, None)
-    return _context
+    return _contexts.get(device) or _contexts.setdefault(device, _devices.make_context(device))
 
 
 def set_num_threads(n: int) -> None:
@@ -37,13 +27,19 @@ def set_num_threads(n: int) -> None:
 
     It also reads the LOWBIT_ environment variables again.
     """
-    global _context
-    _context = _make_context(_abi.integer("the thread count", n, 0, 1024), _tuning_table)
+    threads = _abi.integer("the thread count", n, 0, 1024)
+    _contexts[CPU] = _devices.make_context(CPU, threads, _cpu_tuning_table)
 
 
-def load_tuning(path: str | os.PathLike[str] | None) -> None:
+def get_num_threads() -> int:
+    """How many threads a call may use."""
+    context = current()
+    return int(_abi.library.lowbit_context_threads(context.pointer))
+
+
+def load_tuning(path: str | os.PathLike[str] | None, device: str = "cpu") -> None:
     """Uses a table that `lowbit tune` wrote, or with None stops. A refusal changes nothing."""
-    global _context, _tuning_table
+    global _cpu_tuning_table
     table = None
     if path is not None:
         try:
@@ -51,26 +47,32 @@ def load_tuning(path: str | os.PathLike[str] | None) -> None:
                 table = file.read((1 << 20) + 1)  # enough for the library to see it is too large
         except (OSError, TypeError, ValueError) as refusal:
             raise _abi.Error(f"the tuning table cannot be read: {refusal}") from refusal
-    _context, _tuning_table = _make_context(get_num_threads(), table), table
+    which = _devices.parse(device)
+    synchronize(device)  # the old context's faults would be lost
+    _contexts[which] = _devices.make_context(which, get_num_threads() if which == CPU else 0, table)
+    if which == CPU:
+        _cpu_tuning_table = table
 
 
-def device_name() -> str:
+def device_name(device: str = "cpu") -> str:
     """The kind of processor and its instruction set, as a tuning table names them."""
-    context = _current()
+    context = current(_devices.parse(device))
     return str(_abi.library.lowbit_context_device_name(context.pointer).decode())
 
 
-def get_num_threads() -> int:
-    """How many threads a call may use."""
-    context = _current()
-    return int(_abi.library.lowbit_context_threads(context.pointer))
-
-
-def kernels() -> list[str]:
-    """The names of the kernels that can run on this machine."""
-    context = _current()
+def kernels(device: str = "cpu") -> list[str]:
+    """The names of the kernels that can run on a device."""
+    context = current(_devices.parse(device))
     names = (_abi.library.lowbit_context_kernel(context.pointer, i) for i in itertools.count())
     return [name.decode() for name in itertools.takewhile(bool, names)]
+
+
+def synchronize(device: str | None = None) -> None:
+    """Waits for the current stream of a GPU, or of each in use, and raises what its kernels met."""
+    for which in list(_contexts) if device is None else [_devices.parse(device)]:
+        if which != CPU:
+            context = current(which)
+            _abi.call("synchronize", context.pointer, _devices.current_stream())
 
 
 @contextmanager
@@ -84,15 +86,18 @@ def trace() -> Iterator[list[str]]:
         _traced.reset(token)
 
 
-def query(args: _abi.Growable) -> _abi.Plan:
-    context, plan = _current(), _abi.Plan()
+def query(device: Device, args: _abi.Growable) -> _abi.Plan:
+    context, plan = current(device), _abi.Plan()
     _abi.call(f"{_abi.OPERATIONS[type(args)]}_query", context.pointer, args, plan)
     return plan
 
 
-def run(args: _abi.Growable, *results: object) -> None:
+def run(device: Device, args: _abi.Growable, *results: object) -> None:
+    if device != CPU and _devices.current_stream() is not None:
+        args.exec = args.exec or ctypes.pointer(_abi.Exec())
+        args.exec.contents.stream = _devices.current_stream()
     names = _traced.get()
     if names is not None:
-        names.append(query(args).kernel.decode())
-    context = _current()
+        names.append(query(device, args).kernel.decode())
+    context = current(device)
     _abi.call(_abi.OPERATIONS[type(args)], context.pointer, args, *results)

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from lowbit import _abi, _arrays, _context, _tensor
 from lowbit._abi import Error
-from lowbit._arrays import Array
+from lowbit._arrays import Array, Buffer
+from lowbit._devices import Device
 from lowbit._tensor import Tensor
 
 POOLINGS = {"sum": 1, "mean": 2, "max": 3, "none": 4}
@@ -24,30 +24,36 @@ Args = _abi.EmbeddingArgs | _abi.EmbeddingBagArgs
 def _run(
     args: Args,
     shape: tuple[int, ...],
-    format: str,
+    table: Tensor,
     dtype: DTypeLike | None,
     out: object,
     packed: bool | str,
     bad_indices: Policy,
-    skipped: Array | None,
+    skipped: object,
 ) -> Array | Tensor:
     """Adds the outputs and the policy to a lookup's arguments, and runs it."""
+    device = _tensor.device_of("q", table)
     args.bad_indices = _abi.constant("bad_indices", bad_indices, BAD_INDICES)
     if skipped is not None:
-        if not (isinstance(skipped, np.ndarray) and skipped.size == 1 and skipped.flags.writeable):
+        counter = _arrays.as_array("skipped", skipped, device)
+        if (
+            isinstance(skipped, list | tuple | int)
+            or counter.size != 1
+            or not counter.flags.writeable
+        ):
             raise Error("skipped must be a writable array of one int64")
-        args.skipped = _arrays.dense(skipped.reshape(1, 1))
+        args.skipped = _arrays.dense(counter.reshape(1, 1))
     result: Array | Tensor
     if packed:
         if dtype is not None:
             raise Error("dtype is given, but packed rows keep their format")
-        wanted = packed if isinstance(packed, str) else format if out is None else None
-        result = _tensor.destination(wanted, (math.prod(shape[:-1]), shape[-1]), out)
+        wanted = packed if isinstance(packed, str) else table.format if out is None else None
+        result = _tensor.destination(wanted, (math.prod(shape[:-1]), shape[-1]), out, device)
         args.packed_out = _tensor.handle_of("out", result).pointer
     else:
-        output = _arrays.Output(shape, dtype, out)
+        output = _arrays.Output(shape, dtype, out, device)
         result, args.out = output.array, output.dense
-    _context.run(args)
+    _context.run(device, args)
     return result
 
 
@@ -60,8 +66,8 @@ def embedding(
     *,
     packed: Literal[False] = False,
     bad_indices: Policy = "fail",
-    skipped: Array | None = None,
-) -> Array: ...
+    skipped: object = None,
+) -> Any: ...
 
 
 @overload
@@ -72,7 +78,7 @@ def embedding(
     out: Tensor | None = None,
     packed: Literal[True] | str,
     bad_indices: Policy = "fail",
-    skipped: Array | None = None,
+    skipped: object = None,
 ) -> Tensor: ...
 
 
@@ -84,7 +90,7 @@ def embedding(
     *,
     packed: bool | str = False,
     bad_indices: Policy = "fail",
-    skipped: Array | None = None,
+    skipped: object = None,
 ) -> Array | Tensor:
     """Decodes the rows that `indices` names, into an array of shape `indices.shape + (cols,)`.
 
@@ -97,14 +103,14 @@ def embedding(
     `skipped`, an array of one int64, is set to how many did.
     """
     table = _tensor.handle_of("q", q)
-    array = _arrays.index_input("indices", indices)
+    array = _arrays.index_input("indices", indices, _tensor.device_of("q", q))
     flat = _arrays.as_list(array)
     args = _abi.EmbeddingArgs(table=table.pointer, indices=_arrays.dense(flat))
     shape = (*array.shape, q.shape[1])
-    return _run(args, shape, q.format, dtype, out, packed, bad_indices, skipped)
+    return _run(args, shape, q, dtype, out, packed, bad_indices, skipped)
 
 
-def _vector(name: str, array: Array) -> Array:
+def _vector(name: str, array: Buffer) -> Buffer:
     if array.ndim != 1:
         raise Error(f"{name} has shape {array.shape}, but must have one axis")
     return _arrays.as_list(array)
@@ -129,17 +135,18 @@ class _Features:
         self.records = (_abi.Feature * count)()
         for record, table in zip(self.records, self.tables, strict=True):
             record.table = _tensor.handle_of("a table", table).pointer
+        self.device: Device = _tensor.device_of("a table", self.tables[0])
         self._maps = [] if remap is None else self._set_maps(_for_each("remap", remap, count))
         if isinstance(padding_idx, list | tuple):
             self._set_padding(_for_each("padding_idx", padding_idx, count))
         elif padding_idx is not None:
             self._set_padding([padding_idx] * count)
 
-    def _set_maps(self, remaps: Sequence[object]) -> list[Array]:
+    def _set_maps(self, remaps: Sequence[object]) -> list[Buffer]:
         maps = []
         for record, remap in zip(self.records, remaps, strict=True):
             if remap is not None:
-                maps.append(_vector("remap", _arrays.index_input("remap", remap)))
+                maps.append(_vector("remap", _arrays.index_input("remap", remap, self.device)))
                 if maps[-1].size > 0:  # in FBGEMM, an empty map is how a table goes without
                     record.remap = _arrays.dense(maps[-1])
         return maps
@@ -166,7 +173,7 @@ def embedding_bag(
     remap: object = None,
     packed: bool | str = False,
     bad_indices: Policy = "fail",
-    skipped: Array | None = None,
+    skipped: object = None,
 ) -> Any:
     """Pools bags of rows from one table, or from a list with a table for each feature.
 
@@ -182,8 +189,8 @@ def embedding_bag(
     """
     features = _Features(q, remap, padding_idx)
     tables = features.tables
-    index_list = _vector("indices", _arrays.index_input("indices", indices))
-    offset_list = _vector("offsets", _arrays.index_input("offsets", offsets))
+    index_list = _vector("indices", _arrays.index_input("indices", indices, features.device))
+    offset_list = _vector("offsets", _arrays.index_input("offsets", offsets, features.device))
     args = _abi.EmbeddingBagArgs(
         features=features.records,
         feature_count=len(tables),
@@ -193,11 +200,11 @@ def embedding_bag(
         omit_last_offset=not include_last_offset,
     )
     if weights is not None:
-        weight_list = _vector("weights", _arrays.float_input("weights", weights))
+        weight_list = _vector("weights", _arrays.float_input("weights", weights, features.device))
         args.weights = _arrays.dense(weight_list)
     if mode == "none":
         shape = (index_list.size, tables[0].shape[1])
     else:
         bags = max(offset_list.size - bool(include_last_offset), 0)
         shape = (bags // len(tables), sum(table.shape[1] for table in tables))
-    return _run(args, shape, tables[0].format, dtype, out, packed, bad_indices, skipped)
+    return _run(args, shape, tables[0], dtype, out, packed, bad_indices, skipped)

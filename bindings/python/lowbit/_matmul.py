@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,11 +22,12 @@ def prepack(q: Tensor) -> Tensor:
 
     The result serves `embedding` and `dequantize` too, so `q` need not be kept.
     """
+    device = _tensor.device_of("q", q)
     args = _abi.PrepackArgs(tensor=_tensor.handle_of("q", q).pointer)
-    buffer = _arrays.allocate((_context.query(args).output_bytes,), np.uint8)
-    args.buffer, args.buffer_bytes = buffer.ctypes.data, buffer.nbytes
+    buffer = _arrays.allocate((_context.query(device, args).output_bytes,), np.uint8, device)
+    args.buffer, args.buffer_bytes = _arrays.address(buffer), buffer.nbytes
     handle = _abi.Handle("tensor")
-    _context.run(args, handle.pointer)
+    _context.run(device, args, handle.pointer)
     return Tensor(handle, q.format, q.shape, {"prepacked": buffer})
 
 
@@ -41,7 +42,7 @@ def matmul(
     scale_ub: float | None = None,
     batch_invariant: bool = False,
     kernel: str | None = None,
-) -> _arrays.Array:
+) -> Any:
     """x @ dequantize(q).T + bias, for x of shape (..., K) and q of shape (N, K).
 
     `activations` says what is done to x first: nothing ("float", the default), "int8" with a scale
@@ -51,6 +52,7 @@ def matmul(
     With `batch_invariant`, a row of the result has the same bits whatever other rows x has.
     `kernel` forces one of `kernels()`.
     """
+    device = _tensor.device_of("q", q)
     args = _abi.MatmulArgs(
         weights=_tensor.handle_of("q", q).pointer,
         activations=_abi.constant("activations", activations, ACTIVATIONS),
@@ -67,18 +69,18 @@ def matmul(
             args.activations = 0  # it names what x is already
         leading, args.x_quantized = x.shape[:1], _tensor.handle_of("x", x).pointer
     else:
-        array = _arrays.float_input("x", x)
+        array = _arrays.float_input("x", x, device)
         if array.ndim == 0:
             raise Error(f"x is a scalar, but must have shape (..., {q.shape[1]})")
         matrix = _arrays.as_rows(array)
         leading, args.x = array.shape[:-1], _arrays.dense(matrix)
     if bias is not None:
-        vector = _arrays.float_input("bias", bias)
+        vector = _arrays.float_input("bias", bias, device)
         if vector.shape not in ((q.shape[0],), (1, q.shape[0])):
             raise Error(f"bias has shape {vector.shape}, but must be ({q.shape[0]},)")
         vector = _arrays.as_list(vector)
         args.bias = _arrays.dense(vector)
-    output = _arrays.Output((*leading, q.shape[0]), dtype, out)
+    output = _arrays.Output((*leading, q.shape[0]), dtype, out, device)
     args.out = output.dense
-    _context.run(args)
+    _context.run(device, args)
     return output.array

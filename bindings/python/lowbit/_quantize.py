@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
@@ -55,7 +55,8 @@ def quantize(
     if array.ndim != 2:
         raise Error(f"x has shape {array.shape}, but must be a matrix: (rows, cols)")
     matrix = _arrays.as_rows(array)
-    tensor = _tensor.destination(format, matrix.shape, out)
+    device = _arrays.device_of(matrix)
+    tensor = _tensor.destination(format, matrix.shape, out, device)
     args = _abi.QuantizeArgs(
         x=_arrays.dense(matrix),
         out=_tensor.handle_of("out", tensor).pointer,
@@ -67,15 +68,16 @@ def quantize(
     if rows is not None:
         if out is None:
             raise Error("rows is given, but there is no out to update")
-        row_list = _arrays.as_list(_arrays.index_input("rows", rows))
+        row_list = _arrays.as_list(_arrays.index_input("rows", rows, device))
         args.rows = _arrays.dense(row_list)
-    _context.run(args)
+    _context.run(device, args)
     return tensor
 
 
-def dequantize(q: Tensor, dtype: DTypeLike | None = None, out: object = None) -> _arrays.Array:
+def dequantize(q: Tensor, dtype: DTypeLike | None = None, out: object = None) -> Any:
     """Decodes a tensor to "float32" (the default), "float16" or "bfloat16", or into `out`."""
     handle = _tensor.handle_of("q", q)
-    output = _arrays.Output(q.shape, dtype, out)
-    _context.run(_abi.DequantizeArgs(tensor=handle.pointer, out=output.dense))
+    device = _tensor.device_of("q", q)
+    output = _arrays.Output(q.shape, dtype, out, device)
+    _context.run(device, _abi.DequantizeArgs(tensor=handle.pointer, out=output.dense))
     return output.array

@@ -8,21 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from lowbit import _abi, _arrays
+from lowbit import _abi, _arrays, _devices
 from lowbit._abi import Error
-from lowbit._arrays import Array
+from lowbit._arrays import Buffer
+from lowbit._device_array import DeviceArray
+from lowbit._devices import CPU, Device
 
 
 class Tensor:
     """A quantized matrix, made by `quantize`, `wrap` or `prepack`."""
 
     def __init__(
-        self, handle: _abi.Handle, format: str, shape: tuple[int, int], planes: Mapping[str, Array]
+        self, handle: _abi.Handle, format: str, shape: tuple[int, int], planes: Mapping[str, Buffer]
     ) -> None:
         self._handle = handle
         self._format = format
         self._shape = shape
         self._planes = planes  # the handle points into these
+        self._device = _arrays.device_of(next(iter(planes.values())))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -35,6 +38,11 @@ class Tensor:
         return self._format
 
     @property
+    def device(self) -> str:
+        """Where its planes are: "cpu", or like "cuda:0"."""
+        return str(self._device)
+
+    @property
     def nbytes(self) -> int:
         """The size of all its planes."""
         return sum(plane.nbytes for plane in self._planes.values())
@@ -45,21 +53,30 @@ class Tensor:
         return "data" not in self._planes
 
     @property
-    def data(self) -> Array | None:
+    def data(self) -> Any:
         """The codes, as rows of bytes."""
         return self._plane("data")
 
     @property
-    def scales(self) -> Array | None:
+    def scales(self) -> Any:
         """None where the scales are inside `data`."""
         return self._plane("scales")
 
     @property
-    def zeros(self) -> Array | None:
+    def zeros(self) -> Any:
         """The zero points, or DeepSpeed's minimums."""
         return self._plane("zeros")
 
-    def _plane(self, name: str) -> Array | None:
+    def to(self, device: str) -> Tensor:
+        """The same tensor on a device: itself if it is there already, else a copy."""
+        if _devices.parse(device) == self._device:
+            return self
+        if self.prepacked:
+            raise Error("a prepacked tensor cannot move; move its source")
+        planes = {name: to_device(plane, device) for name, plane in self._planes.items()}
+        return wrap(self.format, self.shape, **planes)
+
+    def _plane(self, name: str) -> Any:
         # A view, so that nobody can resize the array that the handle points into.
         return self._planes[name].view() if name in self._planes else None
 
@@ -71,6 +88,21 @@ class Tensor:
             raise Error("a prepacked tensor lives in memory only; pickle or copy its source")
         planes = (self._planes.get(name) for name in _abi.PLANE_ROLES)
         return wrap, (self.format, self.shape, *planes)
+
+
+def to_device(x: object, device: str) -> Any:
+    """An array on a device, copied only if it is elsewhere. On the CPU it is a NumPy array."""
+    array, target = _arrays.as_array("x", x), _devices.parse(device)
+    if _arrays.device_of(array) == target:
+        return array
+    on_host = array.numpy() if isinstance(array, DeviceArray) else array
+    return on_host if target == CPU else DeviceArray.copy_of(on_host, target)
+
+
+def device_of(name: str, tensor: object) -> Device:
+    handle_of(name, tensor)
+    assert isinstance(tensor, Tensor)
+    return tensor._device
 
 
 def handle_of(name: str, tensor: object) -> _abi.Handle:
@@ -98,7 +130,13 @@ class _Layout:
             if plane.dtype != 0:
                 self.planes[name] = plane
 
-    def tensor(self, matrices: Mapping[str, Array]) -> Tensor:
+    def tensor(self, matrices: Mapping[str, Buffer]) -> Tensor:
+        devices = {_arrays.device_of(matrix) for matrix in matrices.values()} or {CPU}
+        if len(devices) > 1:
+            raise Error(
+                f"the planes are on different devices: {', '.join(sorted(map(str, devices)))}"
+            )
+        (device,) = devices
         records = (_abi.Plane * len(matrices))()
         for record, (name, matrix) in zip(records, matrices.items(), strict=True):
             found = _arrays.dense(matrix)
@@ -110,16 +148,18 @@ class _Layout:
             cols=self.shape[1],
             planes=records,
             plane_count=len(records),
+            device=_devices.KINDS[device.kind],
+            device_index=device.number,
             read_only=not all(matrix.flags.writeable for matrix in matrices.values()),
         )
         handle = _abi.Handle("tensor")
         _abi.call("tensor_create", desc, handle.pointer)
         planes = dict(matrices)
         if self.name.startswith("fp8"):  # FBGEMM and PyTorch keep rowwise scales as a vector
-            planes["scales"] = planes["scales"][:, 0]
+            planes["scales"] = planes["scales"].reshape(self.shape[0])
         return Tensor(handle, self.name, self.shape, planes)
 
-    def view_as_plane(self, name: str, source: object) -> Array:
+    def view_as_plane(self, name: str, source: object) -> Buffer:
         if name not in self.planes:
             raise Error(f"{self.name} has no {name} plane")
         array, plane = _arrays.as_array(name, source), self.planes[name]
@@ -136,8 +176,8 @@ class _Layout:
         if array.flags.c_contiguous:
             rows = array.reshape(-1).view(np.uint8).reshape(plane.rows, plane.row_stride)
         else:
-            rows = array[:, None] if array.ndim == 1 else array
-            if rows.ndim != 2 or len(rows) != plane.rows or not _arrays.has_plain_rows(rows):
+            rows = array.reshape(array.size, 1) if array.ndim == 1 else array
+            if rows.ndim != 2 or rows.shape[0] != plane.rows or not _arrays.has_plain_rows(rows):
                 raise Error(f"{name} cannot be used in place: its rows must each be contiguous")
         return rows.view(np.uint8).view(_arrays.NUMPY_DTYPES[plane.dtype])
 
@@ -154,7 +194,7 @@ def full_name(format: str, shape: Sequence[int]) -> str:
     return _Layout(format, shape).name
 
 
-def destination(format: str | None, shape: Sequence[int], out: object) -> Tensor:
+def destination(format: str | None, shape: Sequence[int], out: object, device: Device) -> Tensor:
     """The caller's `out`, checked against the format if one is named; else a new tensor."""
     if isinstance(out, Tensor):
         if format is not None and _Layout(format, out.shape).name != out.format:
@@ -167,7 +207,9 @@ def destination(format: str | None, shape: Sequence[int], out: object) -> Tensor
     layout = _Layout(format, shape)
     return layout.tensor(
         {
-            name: _arrays.allocate((plane.rows, plane.cols), _arrays.NUMPY_DTYPES[plane.dtype])
+            name: _arrays.allocate(
+                (plane.rows, plane.cols), _arrays.NUMPY_DTYPES[plane.dtype], device
+            )
             for name, plane in layout.planes.items()
         }
     )

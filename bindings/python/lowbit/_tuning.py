@@ -16,7 +16,7 @@ from lowbit._abi import Error
 from lowbit._embedding import embedding
 from lowbit._matmul import Activations, matmul, prepack
 from lowbit._quantize import quantize
-from lowbit._tensor import Tensor
+from lowbit._tensor import Tensor, to_device
 
 # (N, K) of the decode layers. The larger two are FBGEMM's: one GPU's share, of eight.
 MODELS = {
@@ -36,6 +36,7 @@ class Job:
     activations: Activations
     n: int
     k: int
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,22 @@ def _weights(job: Job) -> list[Tensor]:
             q = embedding(sample, np.arange(job.n) % 64, packed=True)
         except Error:  # its groups span rows
             q = quantize(np.ones((job.n, 1), np.float32) * np.arange(job.k) % 7, job.format)
-        return prepack(q) if job.prepacked else q
+        return prepack(q.to(job.device)) if job.prepacked else q.to(job.device)
 
     first = make()
     copies = min(STREAMED_BYTES // max(first.nbytes, 1), 64)
     return [first, *(make() for _ in range(copies - 1))]
 
 
-def _takes(kernel: str, job: Job, q: Tensor) -> bool:
+def _x(job: Job, m: int) -> object:
+    dtype = np.float32 if job.device == "cpu" else np.float16
+    values = np.random.default_rng(1).standard_normal((m, job.k), np.float32)
+    return to_device(values.astype(dtype), job.device)
+
+
+def _takes(kernel: str, job: Job, x: object, q: Tensor) -> bool:
     try:
-        matmul(np.zeros((0, job.k), np.float32), q, job.activations, kernel=kernel)
+        matmul(x, q, job.activations, kernel=kernel)
     except Error as refusal:
         if refusal.status != "LOWBIT_UNSUPPORTED":
             raise
@@ -78,10 +85,12 @@ def _takes(kernel: str, job: Job, q: Tensor) -> bool:
 def _time_in_turns(
     job: Job, weights: Sequence[Tensor], m: int, kernels: list[str], seconds: float
 ) -> Result:
-    x = np.random.default_rng(1).standard_normal((m, job.k), np.float32)
-    out = np.zeros((m, job.n), np.float32)
+    x, out = _x(job, m), to_device(np.zeros((m, job.n), np.float32), job.device)
+    if job.device != "cpu":  # there, whether K can be split depends on M
+        kernels = [kernel for kernel in kernels if _takes(kernel, job, x, weights[0])]
     with _context.trace() as chosen:
         matmul(x, weights[-1], job.activations, out=out)
+    _context.synchronize(job.device)
     samples: dict[str, list[float]] = {kernel: [] for kernel in {*kernels, *chosen}}
     copies = itertools.cycle(weights)
     deadline = time.perf_counter() + seconds
@@ -89,6 +98,7 @@ def _time_in_turns(
         for kernel, taken in samples.items():
             start = time.perf_counter()
             matmul(x, next(copies), job.activations, out=out, kernel=kernel)
+            _context.synchronize(job.device)
             taken.append(time.perf_counter() - start)
     # A round's times are compared among themselves, since the machine's speed drifts.
     base = samples[chosen[0]]
@@ -102,30 +112,32 @@ def _time_in_turns(
 def measure(job: Job, batches: Iterable[int], seconds: float) -> Iterator[Result]:
     """Times each kernel that takes the job, for about `seconds` at each rising M.
 
-    A kernel that is far behind, and no longer catching up as M grows, is not timed again.
+    A CPU kernel that is far behind, and no longer catching up as M grows, is not timed again.
     """
     weights = _weights(job)
-    named = (name for name in _context.kernels() if name.startswith("matmul."))
+    named = (name for name in _context.kernels(job.device) if name.startswith("matmul."))
     kernels = [
-        name for name in named if name != "matmul.reference" and _takes(name, job, weights[0])
+        name
+        for name in named
+        if name != "matmul.reference" and _takes(name, job, _x(job, 0), weights[0])
     ]
     lags: dict[str, float] = {}
     for m in batches:
         result = _time_in_turns(job, weights, m, kernels, seconds)
         yield result
         before, lags = lags, {k: s / result.seconds[result.best] for k, s in result.seconds.items()}
-        if m >= 16:
+        if m >= 16 and job.device == "cpu":
             kernels = [k for k in kernels if lags[k] < max(1.3, 0.8 * before.get(k, np.inf))]
 
 
-def table_of(results: Iterable[Result]) -> str:
-    lines = ["lowbit-tuning 1", f"device {_context.device_name()}"]
+def table_of(results: Iterable[Result], device_name: str, source: str = "measured") -> str:
+    lines = ["lowbit-tuning 1", f"device {device_name}"]
     for result in results:
         job = result.job
         layout = "prepacked" if job.prepacked else "plain"
         lines.append(
             f"matmul {job.format} {layout} {job.activations} {BUCKETS[result.m]} {job.n} {job.k}"
-            f" {result.best} measured"
+            f" {result.best} {source}"
         )
     body = "".join(f"{line}\n" for line in lines)
     return f"{body}end {zlib.crc32(body.encode()):08x}\n"

@@ -18,23 +18,6 @@
 
 namespace lowbit::LOWBIT_ISA {
 
-template <int Bits>
-using BitsTag = std::integral_constant<int, Bits>;
-
-template <class Visit>
-LOWBIT_INLINE void with_bits(int bits, Visit visit) {
-  switch (bits) {
-    case 1: return visit(BitsTag<1>{});
-    case 2: return visit(BitsTag<2>{});
-    case 3: return visit(BitsTag<3>{});
-    case 4: return visit(BitsTag<4>{});
-    case 5: return visit(BitsTag<5>{});
-    case 6: return visit(BitsTag<6>{});
-    case 7: return visit(BitsTag<7>{});
-    default: return visit(BitsTag<8>{});
-  }
-}
-
 // Moves the second `Width` bits of each lane to the start of the lane's upper half.
 template <int Width, class Vector>
 LOWBIT_INLINE Vector spread_halves(Vector lanes) {

@@ -7,16 +7,6 @@
 
 namespace lowbit::LOWBIT_ISA {
 
-template <Scheme Type>
-using Fp8Tag = std::integral_constant<Scheme, Type>;
-
-template <class Visit>
-LOWBIT_INLINE auto with_fp8_type(Scheme scheme, Visit visit) {
-  if (scheme == Scheme::kFp8E4m3) return visit(Fp8Tag<Scheme::kFp8E4m3>{});
-  if (scheme == Scheme::kFp8E4m3Fnuz) return visit(Fp8Tag<Scheme::kFp8E4m3Fnuz>{});
-  return visit(Fp8Tag<Scheme::kFp8E5m2>{});
-}
-
 // to_fp8 of x times a row's multiplier. A `plain` row has no NaN, and nothing to saturate.
 //
 // A magnitude is added to the power of two whose last place is its FP8 step. The adder rounds, and
@@ -57,10 +47,6 @@ LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, bool plain) {
 // Rounding can leave a row's peak a little past the largest value, but not halfway to the next.
 LOWBIT_INLINE bool is_plain_fp8_row(const GroupStats& stats, const QuantizeOptions& options) {
   return stats.finite() && stats.peak() <= options.scale_ub && options.recipe != Recipe::kCuda;
-}
-
-LOWBIT_INLINE constexpr float f16_shortfall(const Fp8Type& type) {
-  return float(1 << (15 - type.bias));
 }
 
 // Writes exactly `count` values of element * scale, at most kChunk.

@@ -11,6 +11,8 @@ namespace {
 constexpr uint8_t kCodeOfQuarters[16] = {0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 6};
 constexpr int8_t kFirstQuarterOfCode7 = 20;
 
+constexpr int8_t kMx4Doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
 struct Mx4Vectors : Mx4Codec {
   using Mx4Codec::Mx4Codec;
 

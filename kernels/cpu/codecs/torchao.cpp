@@ -40,7 +40,7 @@ struct Unit {
     int position = 0;
 #pragma GCC unroll 14
     for (int i = 0; i < kTable.field_count; ++i) {
-      const TorchaoField field = kTable.fields[i];
+      const TorchaoField field = kTable.field(i);
       visit(field, position / 8, position % 8, ((1U << field.width) - 1) * kEachByte);
       position += field.width;
     }

@@ -13,7 +13,7 @@ from tqdm import tqdm
 import lowbit
 from lowbit import _tensor
 from lowbit._files import replacing
-from lowbit._matmul import ACTIVATIONS
+from lowbit._matmul import ACTIVATIONS, Activations
 from lowbit._tuning import BUCKETS, MODELS, Job, measure, table_of
 
 
@@ -39,9 +39,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"NxK or {', '.join(MODELS)}; may be repeated; default: all three models",
     )
     parser.add_argument(
-        "--activations", choices=ACTIVATIONS, help="default: fp8 for FP8 weights, else int8"
+        "--activations",
+        choices=ACTIVATIONS,
+        help="default: fp8 for FP8 weights, else int8, or float on a GPU",
     )
-    parser.add_argument("--in-place", action="store_true", help="do not prepack the weights")
+    parser.add_argument(
+        "--in-place", action="store_true", help="do not prepack the weights, as on a GPU"
+    )
+    parser.add_argument(
+        "--device", default="cpu", help="cpu (the default), cuda or rocm, or like cuda:1"
+    )
     parser.add_argument("--threads", type=int, default=0, help="default: every usable CPU")
     parser.add_argument(
         "--seconds", type=float, default=0.3, help="to spend on each entry; default: %(default)s"
@@ -50,11 +57,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _jobs(options: argparse.Namespace) -> list[Job]:
     shapes = itertools.chain.from_iterable(options.shape or MODELS.values())
+    on_cpu = options.device == "cpu"
     jobs = []
-    for format, shape in itertools.product(options.format or ("int4:group=32", "fp8_e4m3"), shapes):
-        name = _tensor.full_name(format, shape)
-        activations = options.activations or ("fp8" if name.startswith("fp8") else "int8")
-        jobs.append(Job(name, not options.in_place, activations, *shape))  # type: ignore[arg-type]
+    formats = options.format or ("int4:group=32", "fp8_e4m3")
+    for format, (n, k) in itertools.product(formats, shapes):
+        name = _tensor.full_name(format, (n, k))
+        usual: Activations = "fp8" if name.startswith("fp8") else "int8" if on_cpu else "float"
+        prepacked = on_cpu and not options.in_place
+        jobs.append(Job(name, prepacked, options.activations or usual, n, k, options.device))
     return list(dict.fromkeys(jobs))
 
 
@@ -64,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
     with replacing(options.output) as draft:
         measured = (result for job in jobs for result in measure(job, BUCKETS, options.seconds))
         results = list(tqdm(measured, total=len(jobs) * len(BUCKETS), leave=False, disable=None))
-        draft.write_text(table_of(results))
+        draft.write_text(table_of(results, lowbit.device_name(options.device)))
     rows = [
         (
             r.job.format,

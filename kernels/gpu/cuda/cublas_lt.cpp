@@ -1,0 +1,157 @@
+// Large FP8 products through cuBLASLt, which has rowwise scales on Hopper alone. The library is
+// loaded if it is there. Where it turns a product down, lowbit's own kernel runs instead.
+#include <dlfcn.h>
+
+#include "kernels/gpu/gemm.h"
+#include "kernels/gpu/kernels.h"
+
+// clang-format off
+#include <cublasLt.h>
+// clang-format on
+
+namespace lowbit::gpu {
+namespace {
+
+constexpr int64_t kScratchBytes = 32 << 20;  // what its documentation advises for Hopper
+constexpr int64_t kScratchAlignment = 256;
+
+#define LOWBIT_TEXT(number) #number
+#define LOWBIT_LIBRARY_NAME(major) "libcublasLt.so." LOWBIT_TEXT(major)
+
+void* find(const char* name) {
+  static void* const library = dlopen(LOWBIT_LIBRARY_NAME(CUBLAS_VER_MAJOR), RTLD_NOW | RTLD_LOCAL);
+  return library != nullptr ? dlsym(library, name) : nullptr;
+}
+
+// True on success. Descriptors live on the stack, so a call allocates nothing.
+#define LOWBIT_LT(name, ...)                                                      \
+  [&] {                                                                           \
+    static const auto function =                                                  \
+        reinterpret_cast<decltype(&cublasLt##name)>(find("cublasLt" #name));      \
+    return function != nullptr && function(__VA_ARGS__) == CUBLAS_STATUS_SUCCESS; \
+  }()
+
+bool is_wide(const uint8_t* data, int64_t stride) {
+  return is_aligned(data, kWideBytes) && stride % kWideBytes == 0;
+}
+
+bool suits(const Matrix& operand) {
+  return is_wide(operand.data.data, operand.data.stride) &&
+         is_aligned(operand.scales.data, kWideBytes) && operand.scales.stride == sizeof(float);
+}
+
+// It is column-major, so this is transpose(out) = weights * transpose(x), with the weights as A.
+bool multiply(const MatmulProblem& p, const Matrix& x, const Dense& out, const Launch& launch,
+              uint8_t* scratch) {
+  const auto handle = static_cast<cublasLtHandle_t>(launch.gpu.vendor_gemm);
+  cublasLtMatmulDescOpaque_t product;
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    return LOWBIT_LT(MatmulDescSetAttribute, &product, attribute, &value, sizeof value);
+  };
+  const auto lay_out = [](cublasLtMatrixLayoutOpaque_t& layout, cudaDataType type, int64_t rows,
+                          int64_t cols, int64_t leading) {
+    return LOWBIT_LT(MatrixLayoutInit_internal, &layout, sizeof layout, type, rows, cols, leading);
+  };
+  const cudaDataType out_type = out.dtype == DType::kF32   ? CUDA_R_32F
+                                : out.dtype == DType::kF16 ? CUDA_R_16F
+                                                           : CUDA_R_16BF;
+  const auto rowwise = int32_t(CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  cublasLtMatrixLayoutOpaque_t a, b, d;
+  cublasLtMatmulPreferenceOpaque_t preference;
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    return LOWBIT_LT(MatmulPreferenceSetAttribute, &preference, attribute, &value, sizeof value);
+  };
+  cublasLtMatmulHeuristicResult_t best;
+  int found = 0;
+  const float one = 1;
+  const float zero = 0;
+  return LOWBIT_LT(MatmulDescInit_internal, &product, sizeof product, CUBLAS_COMPUTE_32F,
+                   CUDA_R_32F) &&
+         set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t(CUBLAS_OP_T)) &&
+         set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, rowwise) &&
+         set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, rowwise) &&
+         set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, p.weights.scales.data) &&
+         set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, x.scales.data) &&
+         lay_out(a, CUDA_R_8F_E4M3, p.k(), p.n(), p.weights.data.stride) &&
+         lay_out(b, CUDA_R_8F_E4M3, p.k(), p.m(), x.data.stride) &&
+         lay_out(d, out_type, p.n(), p.m(), out.stride / size_of(out.dtype)) &&
+         LOWBIT_LT(MatmulPreferenceInit_internal, &preference, sizeof preference) &&
+         prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kScratchBytes}) &&
+         prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{kWideBytes}) &&
+         prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{kWideBytes}) &&
+         prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, uint32_t{kWideBytes}) &&
+         prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, uint32_t{kWideBytes}) &&
+         LOWBIT_LT(MatmulAlgoGetHeuristic, handle, &product, &a, &b, &d, &d, &preference, 1, &best,
+                   &found) &&
+         found > 0 &&
+         LOWBIT_LT(Matmul, handle, &product, &one, p.weights.data.data, &a, x.data.data, &b, &zero,
+                   out.data, &d, out.data, &d, &best.algo, scratch, kScratchBytes,
+                   static_cast<cudaStream_t>(launch.stream));
+}
+
+const char* why_not(const MatmulProblem& p) {
+  if (const char* reason = why_not_fp8(p)) return reason;
+  if (p.weights.format.scheme != Scheme::kFp8E4m3) return "the type is not fp8_e4m3";
+  const bool aligned = p.k() > 0 && p.k() % kWideBytes == 0 && p.n() % kWideBytes == 0 &&
+                       suits(p.weights) &&
+                       (p.activations == Activations::kFp8 || suits(p.x_quantized));
+  return aligned ? nullptr : "N, K and the operands are not all aligned to 16";
+}
+
+GemmPlan plan_for(const MatmulProblem& p) { return {p, {128, 128, 128}, /*may_split=*/false}; }
+
+// It would round a bias to 16 bits, so with one the sums go through the workspace. The size must
+// not depend on out's address, which a query may lack.
+bool is_staged(const MatmulProblem& p) {
+  return p.bias.present() || p.out.stride % kWideBytes != 0;
+}
+
+Schedule schedule(const MatmulProblem& p) {
+  const GemmPlan plan = plan_for(p);
+  const double flops = 2 * element_count(p.out) * double(p.k());
+  const double handicap =
+      p.m() <= 64 ? 1e9 : 0;  // small batches are what lowbit's own tiles are for
+  return {.run = {1, handicap +
+                         max(nanoseconds_to_move(double(p.n()) * double(p.k())), flops / 1300e3)},
+          .workspace_bytes = plan.x_bytes() + (is_staged(p) ? plan.partial_bytes() : 0) +
+                             kScratchAlignment + kScratchBytes};
+}
+
+const char* run(const MatmulProblem& p, const Launch& launch) {
+  if (p.m() == 0 || p.n() == 0) return nullptr;
+  const GemmPlan plan = plan_for(p);
+  Queue queue(launch);
+  const Matrix x = plan.quantized_x(queue);
+  const Output output = plan.output(launch, is_staged(p));
+  const Dense staged = {reinterpret_cast<uint8_t*>(output.partials), DType::kF32, p.m(), p.n(),
+                        4 * p.n()};
+  const Dense& out = is_staged(p) ? staged : p.out;
+  uint8_t* scratch = launch.workspace + plan.x_bytes() + (is_staged(p) ? plan.partial_bytes() : 0);
+  scratch += -reinterpret_cast<uintptr_t>(scratch) % kScratchAlignment;
+  if (is_wide(out.data, out.stride) && multiply(p, x, out, launch, scratch)) {
+    return finish_splits(queue, output);
+  }
+  return enqueue_fp8_gemm(queue, p, x);
+}
+
+}  // namespace
+
+void open_cublas_lt(int major, Gpu& gpu) {
+  cublasLtHandle_t handle = nullptr;
+  if (major != 9 || !LOWBIT_LT(Create, &handle)) return;
+  gpu.vendor_gemm = handle;
+  gpu.features |= kVendorGemm;
+}
+
+void close_cublas_lt(const Gpu& gpu) {
+  if (gpu.vendor_gemm != nullptr)
+    LOWBIT_LT(Destroy, static_cast<cublasLtHandle_t>(gpu.vendor_gemm));
+}
+
+constinit Kernel<MatmulProblem> kMatmulCublasLt = {.name = "matmul.cublaslt.cuda",
+                                                   .needs = kVendorGemm,
+                                                   .why_not = why_not,
+                                                   .schedule = schedule,
+                                                   .launch = run};
+
+}  // namespace lowbit::gpu

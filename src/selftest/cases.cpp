@@ -1,0 +1,223 @@
+#include "src/selftest/cases.h"
+
+#include <cmath>
+
+#include "src/format/schemes.h"
+
+namespace lowbit::selftest {
+namespace {
+
+constexpr const char* kFormats[] = {"int1:group=32",
+                                    "int2:group=64,zeros=yes",
+                                    "int3:group=row,scale=f32",
+                                    "int4:group=32",
+                                    "int4:zeros=yes,scale=bf16",
+                                    "int5:group=13",
+                                    "int6:group=96",
+                                    "int7:group=32",
+                                    "int8:group=32",
+                                    "torchao:bits=3,group=32",
+                                    "torchao:bits=4",
+                                    "torchao:bits=5,zeros=no",
+                                    "torchao:bits=8,group=32",
+                                    "fbgemm:bits=2",
+                                    "fbgemm:bits=4,params=front",
+                                    "fbgemm:bits=8",
+                                    "deepspeed:bits=4,group=32",
+                                    "deepspeed:bits=8,group=32,scale=bf16",
+                                    "deepspeed:group=4,axis=0,scale=f32",
+                                    "mx4",
+                                    "mx4:group=6",
+                                    "fp8_e4m3",
+                                    "fp8_e4m3fnuz",
+                                    "fp8_e5m2"};
+
+struct Shape {
+  int64_t m;
+  int64_t rows;
+  int64_t cols;
+  DType dtype;
+  int64_t skew;
+};
+
+// Aligned and not, ragged and not, one tile and several, and long enough to split.
+constexpr Shape kShapes[] = {{3, 32, 1280, DType::kF16, 0},
+                             {132, 144, 96, DType::kBF16, 0},
+                             {18, 60, 224, DType::kF32, 0},
+                             {5, 44, 1061, DType::kBF16, 3},
+                             {1, 16, 4352, DType::kF32, 4}};
+
+template <class Args>
+Args args_on(const Side& side) {
+  Args args = {};
+  args.struct_size = sizeof args;
+  args.exec = side.exec();
+  return args;
+}
+
+std::vector<int64_t> some_rows(int64_t count, int64_t rows, bool some_pruned) {
+  std::vector<int64_t> list(count);
+  for (int64_t i = 0; i < count; ++i) list[i] = some_pruned && i % 7 == 3 ? -1 : i * i * 5 % rows;
+  return list;
+}
+
+Call quantize(Trial& trial, const Format& format, const Shape& shape, bool updates) {
+  const int64_t rows = updates ? 9 : shape.rows;
+  const Plain x = trial.random(shape.dtype, rows, shape.cols);
+  const Plain list = trial.list(DType::kI32, some_rows(rows, shape.rows, false));
+  const Packed out = trial.packed(format, shape.rows, shape.cols);
+  return [=](Side& side, lowbit_error* error) {
+    auto args = args_on<lowbit_quantize_args>(side);
+    args.x = side(x);
+    args.out = side(out);
+    if (updates) args.rows = side(list);
+    return lowbit_quantize(side.context(), &args, error);
+  };
+}
+
+Call dequantize(Trial& trial, const Packed& tensor, const Shape& shape) {
+  const Plain out = trial.plain(shape.dtype, shape.rows, shape.cols);
+  return [=](Side& side, lowbit_error* error) {
+    auto args = args_on<lowbit_dequantize_args>(side);
+    args.tensor = side(tensor);
+    args.out = side(out);
+    return lowbit_dequantize(side.context(), &args, error);
+  };
+}
+
+Call embedding(Trial& trial, const Packed& table, const Shape& shape, bool stays_packed) {
+  const Plain indices = trial.list(DType::kI64, some_rows(20, shape.rows, true));
+  const Plain out = trial.plain(shape.dtype, indices.cols, shape.cols);
+  const Packed packed_out = trial.packed(table.layout.format, indices.cols, shape.cols);
+  return [=](Side& side, lowbit_error* error) {
+    auto args = args_on<lowbit_embedding_args>(side);
+    args.table = side(table);
+    args.indices = side(indices);
+    if (stays_packed) args.packed_out = side(packed_out);
+    if (!stays_packed) args.out = side(out);
+    return lowbit_embedding(side.context(), &args, error);
+  };
+}
+
+// The table, and then a narrow one for as many more features as the shape has rows of x, up to 17.
+Call embedding_bag(Trial& trial, const Packed& table, const Shape& shape) {
+  constexpr int64_t kBatch = 3;
+  const Packed narrow = trial.random(parse_format("fbgemm"), shape.rows, 24);
+  const int64_t count = 1 + min<int64_t>(shape.m, 17);
+  std::vector<int64_t> starts = {0};
+  for (int64_t bag = 0; bag < count * kBatch; ++bag)
+    starts.push_back(starts.back() + (bag + 2) * 5 % 11);
+  const Plain offsets = trial.list(DType::kI64, starts);
+  const Plain indices = trial.list(DType::kI32, some_rows(starts.back(), shape.rows, true));
+  const Plain weights = trial.random(shape.dtype, 1, indices.cols);
+  const Plain out = trial.plain(DType::kF32, kBatch, shape.cols + (count - 1) * 24);
+  trial.allow(out, 1e-5F);
+  return [=](Side& side, lowbit_error* error) {
+    std::vector<lowbit_feature> features(count, {side(narrow), {}, 0, 0, 0});
+    features[0].table = side(table);
+    auto args = args_on<lowbit_embedding_bag_args>(side);
+    args.features = features.data();
+    args.feature_count = count;
+    args.indices = side(indices);
+    args.offsets = side(offsets);
+    args.pooling = int32_t(shape.dtype);  // any of the three will do
+    if (args.pooling != LOWBIT_POOLING_MAX) args.weights = side(weights);
+    args.out = side(out);
+    return lowbit_embedding_bag(side.context(), &args, error);
+  };
+}
+
+// Calls then(weights) on the tensor, prepacked into `buffer` unless that has no bytes.
+template <class Then>
+lowbit_status with_prepacked(Side& side, const Packed& tensor, const Plain& buffer,
+                             const lowbit_exec* exec, lowbit_error* error, Then then) {
+  if (buffer.cols == 0) return then(side(tensor));
+  const lowbit_prepack_args args = {sizeof args, side(tensor), side.at(buffer.offset),
+                                    uint64_t(buffer.cols), exec};
+  lowbit_tensor* packed = nullptr;
+  const lowbit_status status = lowbit_prepack(side.context(), &args, &packed, error);
+  const std::unique_ptr<lowbit_tensor> owner(packed);
+  return status != LOWBIT_OK ? status : then(packed);
+}
+
+Plain prepack_buffer(Trial& trial, const Packed& tensor, bool wanted) {
+  const Plain buffer = trial.plain(DType::kU8, 1, wanted ? 2 * total_bytes(tensor.layout) : 0);
+  trial.ignore(buffer.offset, buffer.cols);
+  return buffer;
+}
+
+Call prepack(Trial& trial, const Packed& tensor, const Shape& shape) {
+  const Plain buffer = prepack_buffer(trial, tensor, true);
+  const Plain out = trial.plain(shape.dtype, shape.rows, shape.cols);
+  return [=](Side& side, lowbit_error* error) {
+    return with_prepacked(
+        side, tensor, buffer, side.exec(), error, [&](const lowbit_tensor* packed) {
+          const lowbit_dequantize_args args = {sizeof args, packed, side(out), nullptr};
+          return lowbit_dequantize(side.context(), &args, error);
+        });
+  };
+}
+
+Call matmul(Trial& trial, const Packed& weights, const Shape& shape, bool rounds) {
+  const bool is_fp8 = weights.layout.layout == Layout::kFp8;
+  const Plain x = trial.random(shape.dtype, shape.m, shape.cols);
+  const Plain bias = trial.random(shape.dtype, 1, shape.rows);
+  const Plain buffer = prepack_buffer(trial, weights, shape.dtype != DType::kF32);
+  const Plain out = trial.plain(DType::kF32, shape.m, shape.rows);
+  trial.allow(out, 5e-3F * std::sqrt(float(shape.cols)));
+  return [=](Side& side, lowbit_error* error) {
+    return with_prepacked(side, weights, buffer, nullptr, error, [&](const lowbit_tensor* packed) {
+      auto args = args_on<lowbit_matmul_args>(side);
+      args.x = side(x);
+      args.weights = packed;
+      if (shape.m != 3) args.bias = side(bias);
+      args.out = side(out);
+      if (rounds) args.activations = is_fp8 ? LOWBIT_ACTIVATIONS_FP8 : LOWBIT_ACTIVATIONS_INT8;
+      return lowbit_matmul(side.context(), &args, error);
+    });
+  };
+}
+
+// Empty if the operation has no such variant, or none for this format.
+Call call_for(std::string_view operation, Trial& trial, const Format& format, const Shape& shape,
+              int variant) {
+  const bool moves_rows = operation == "update" || operation == "packed_embedding";
+  if ((variant > 0 && operation != "matmul") || (moves_rows && format.groups_along_columns))
+    return {};
+  if (operation == "quantize" || operation == "update")
+    return quantize(trial, format, shape, moves_rows);
+  const Packed tensor = trial.random(format, shape.rows, shape.cols);
+  if (operation == "dequantize") return dequantize(trial, tensor, shape);
+  if (operation == "embedding_bag") return embedding_bag(trial, tensor, shape);
+  if (operation == "prepack") return prepack(trial, tensor, shape);
+  if (operation == "matmul") return matmul(trial, tensor, shape, variant > 0);
+  return embedding(trial, tensor, shape, moves_rows);
+}
+
+}  // namespace
+
+int64_t check_kernel(lowbit_context* context, lowbit_context* reference, const char* kernel) {
+  const std::string_view operation(kernel, std::strcspn(kernel, "."));
+  int64_t cases = 0;
+  for (const char* name : kFormats) {
+    const Format format = parse_format(name);
+    const auto why_not_shape = scheme_row(format.scheme).why_not_shape;
+    for (const Shape& shape : kShapes) {
+      if (why_not_shape != nullptr && why_not_shape(format, shape.rows, shape.cols) != nullptr)
+        continue;
+      for (int variant = 0; variant < 2; ++variant) {
+        try {
+          Trial trial(reference, shape.skew);
+          const Call call = call_for(operation, trial, format, shape, variant);
+          if (call && trial.compare(context, kernel, call)) ++cases;
+        } catch (const Failure& failure) {
+          fail(failure.status, "%s, on %s [%lld, %lld]: %.300s", kernel, name, ll(shape.rows),
+               ll(shape.cols), failure.message);
+        }
+      }
+    }
+  }
+  return cases;
+}
+
+}  // namespace lowbit::selftest

@@ -1,0 +1,22 @@
+# The programs of `make gpu-check`: one pair for each module that was built.
+
+function(add_programs vendor)
+  foreach(program IN ITEMS "check;check.cpp" "bench;${PROJECT_SOURCE_DIR}/bench/gpu.cpp")
+    list(POP_FRONT program name)
+    add_executable(${name}_${vendor} ${program})
+    target_link_libraries(${name}_${vendor} PRIVATE lowbit lowbit_options ${CMAKE_DL_LIBS} ${ARGN})
+    set_target_properties(${name}_${vendor} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    add_dependencies(${name}_${vendor} lowbit_${vendor})
+  endforeach()
+endfunction()
+
+if(TARGET lowbit_cuda)
+  add_programs(cuda CUDA::cudart_static)
+endif()
+if(TARGET lowbit_rocm)
+  add_library(hip_runtime INTERFACE)
+  target_compile_definitions(hip_runtime INTERFACE __HIP_PLATFORM_AMD__)
+  target_include_directories(hip_runtime SYSTEM INTERFACE ${LOWBIT_HIP_INCLUDE})
+  target_link_libraries(hip_runtime INTERFACE ${LOWBIT_HIP_LIBRARY})
+  add_programs(rocm hip_runtime)
+endif()

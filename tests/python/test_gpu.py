@@ -1,0 +1,177 @@
+"""The GPU back ends through Python, on the shim."""
+
+import ctypes
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import lowbit
+from helpers import FORMATS, assert_product, assert_same_bits, assert_same_planes, narrow, normal
+from lowbit import _dlpack
+from lowbit.cli import main
+
+
+class Foreign:
+    """Another library's GPU tensor, which offers only DLPack."""
+
+    def __init__(self, array):
+        self.array, self.streams = array, []
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, stream, **options):
+        self.streams.append(stream)
+        return self.array.__dlpack__(stream=stream, **options)
+
+
+def on(device, *arrays):
+    return [lowbit.to_device(np.asarray(array), device) for array in arrays]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_gpu_gives_the_cpus_bytes(gpu, format):
+    x = normal(12, 192)
+    q = lowbit.quantize(lowbit.to_device(x, gpu), format)
+    assert q.device == f"{gpu}:0"
+    assert_same_planes(q.to("cpu"), lowbit.quantize(x, format))
+    expected = lowbit.dequantize(q.to("cpu"), "bfloat16")
+    for tensor in (q, lowbit.prepack(q), pickle.loads(pickle.dumps(q))):
+        assert_same_bits(lowbit.dequantize(tensor, "bfloat16").numpy(), expected)
+
+
+def test_tensors_pass_through_dlpack_with_no_copy(gpu):
+    x = narrow(normal(5, 64), "bfloat16")
+    theirs, out = (Foreign(array) for array in on(gpu, x, np.zeros((5, 16), np.float32)))
+    q = lowbit.quantize(normal(16, 64), "int4:group=32")
+    with lowbit.trace() as kernels:
+        y = lowbit.matmul(theirs, q.to(gpu), out=out)
+    assert kernels[0].startswith("matmul.weight_only")
+    assert theirs.streams == [1 if gpu == "cuda" else 0]
+    assert y.address == out.array.address
+    assert_product(out.array.numpy(), x, lowbit.dequantize(q))
+
+
+def test_an_exported_array_lives_as_long_as_its_capsule(gpu):
+    (array,) = on(gpu, normal(2, 3))
+    owner, capsule = weakref.ref(array._layout), array.__dlpack__()
+    tensor, _ = _dlpack._contents(capsule)
+    assert (tensor.device_type, tensor.data) == ({"cuda": 2, "rocm": 10}[gpu], array.address)
+    del array
+    gc.collect()
+    assert owner() is not None
+    del capsule
+    assert owner() is None
+
+
+def test_calls_go_on_the_given_stream(gpu):
+    (out,) = on(gpu, np.zeros((1, 32), np.float32))
+    q = lowbit.quantize(np.ones((1, 32), np.float32), "mx4").to(gpu)
+    shim, stream = ctypes.CDLL("libsimt.so"), ctypes.c_void_p()
+    shim._Z16simtStreamCreatePP10SimtStream(ctypes.byref(stream))
+    with lowbit.stream(stream.value):
+        lowbit.dequantize(q, out=out)
+    assert not out.numpy().any()  # the shim runs a stream's work only when it is waited for
+    with lowbit.stream(stream.value):
+        assert out.numpy().all()
+
+
+@pytest.mark.parametrize(
+    ("indices", "offsets", "cause", "position"),
+    [
+        ([0, 4, 1, 9], [0, 4], r"indices\[1\] is 4, which names no row", 1),
+        ([0, 2**40], [0, 2], r"indices\[1\] names no row", 1),
+        ([], [0, 2, 0], r"offsets\[1\] is 2", 1),
+        ([7, 0, 0], [0, 3, 1, 3], r"offsets\[2\] is 1", 2),
+        ([0, 1], [-2, 0, 2], r"offsets\[0\] is -2", 0),
+        ([0, 1], [0, 1], r"offsets\[1\] is 1", 1),
+    ],
+)
+@pytest.mark.parametrize("mode", ["sum", "none"])
+def test_a_fault_sticks_until_it_is_reported(gpu, indices, offsets, cause, position, mode):
+    q = lowbit.quantize(normal(4, 32), "fbgemm").to(gpu)
+    lowbit.embedding_bag(q, *on(gpu, np.array(indices, np.int64), offsets), mode)
+    lowbit.dequantize(q)
+    with pytest.raises(lowbit.Error, match=cause) as caught:
+        lowbit.synchronize()
+    assert caught.value.position == position
+    lowbit.synchronize()
+
+
+@pytest.mark.parametrize("mode", ["mean", "max", "none"])
+def test_many_mixed_tables_equal_the_cpus(gpu, mode):
+    formats = [format for format in FORMATS if "axis=0" not in format]
+    widths = [64 if mode == "none" else 32 * (1 + t % 3) for t in range(len(formats))]
+    widths = [64 if "deepspeed" in f else width for f, width in zip(formats, widths, strict=True)]
+    tables = [lowbit.quantize(normal(9, w), f) for f, w in zip(formats, widths, strict=True)]
+    offsets = np.cumsum([0, *(np.arange(3 * len(tables)) % 6)])
+    indices = np.arange(offsets[-1]) % 10 - 1
+    remap = np.arange(9)[::-1] - 1
+    expected = lowbit.embedding_bag(
+        tables, indices, offsets, mode, padding_idx=2, remap=[remap] * len(tables)
+    )
+    found = lowbit.embedding_bag(
+        [table.to(gpu) for table in tables],
+        *on(gpu, indices, offsets),
+        mode,
+        padding_idx=2,
+        remap=on(gpu, remap) * len(tables),
+    )
+    np.testing.assert_allclose(found.numpy(), expected, rtol=0, atol=2e-6)
+
+
+def test_operands_on_another_device_are_refused(gpu):
+    q = lowbit.quantize(normal(4, 32), "int4")
+    (x,) = on(gpu, normal(1, 32))
+    with pytest.raises(lowbit.Error, match=f"x is on {gpu}:0, but must be on cpu"):
+        lowbit.matmul(x, q)
+    with pytest.raises(lowbit.Error, match=f"out is on {gpu}:1, but the context is on {gpu}:0"):
+        lowbit.quantize(x, out=lowbit.quantize(normal(1, 32), "int4").to(f"{gpu}:1"))
+    with pytest.raises(lowbit.Error, match="planes are on different devices"):
+        lowbit.wrap(q.format, q.shape, q.data, *on(gpu, q.scales))
+    with pytest.raises(lowbit.Error, match=f"number of {gpu} devices is 2"):
+        q.to(f"{gpu}:2")
+    with pytest.raises(TypeError, match="fetch it with"):
+        np.asarray(x)
+
+
+def test_a_missing_module_says_so(monkeypatch, tmp_path):
+    monkeypatch.setenv("LOWBIT_MODULE_PATH", str(tmp_path))
+    assert lowbit.device_count("cuda") == 0
+    with pytest.raises(lowbit.Error, match=r"cuda is unavailable: .*liblowbit_cuda\.so"):
+        lowbit.to_device([1.0], "cuda:7")
+
+
+@pytest.mark.parametrize("gpu", ["rocm"], indirect=True)
+def test_a_llama_shape_follows_its_modelled_entry(gpu, monkeypatch, capfd):
+    monkeypatch.setenv("LOWBIT_VERBOSE", "1")
+    lowbit.load_tuning(None, gpu)
+    planes = on(gpu, np.zeros((8192, 1024), np.uint8), np.ones(8192, np.float32))
+    q = lowbit.wrap("fp8_e4m3fnuz", (8192, 1024), *planes)
+    assert not lowbit.matmul(*on(gpu, normal(2, 1024)), q, "fp8").numpy().any()
+    assert "chosen by the tuning table" in capfd.readouterr().err
+    monkeypatch.delenv("LOWBIT_VERBOSE")
+    lowbit.load_tuning(None, gpu)
+
+
+def test_the_command_tunes_and_tests_a_gpu(gpu, tmp_path, capsys):
+    path = tmp_path / "table.txt"
+    main(["tune", "--device", gpu, "-o", str(path), "--shape", "16x64", "--seconds", "0"])
+    assert path.read_text().count(f".{gpu} measured") == 2 * 7
+    lowbit.load_tuning(path, gpu)
+    with pytest.raises(lowbit.Error, match=f'is for "{gpu}'):
+        lowbit.load_tuning(path)
+    main(["selftest", "--device", gpu, "--kernels", "dequantize"])
+    assert f"ok       dequantize.{gpu}" in capsys.readouterr().out
+
+
+def test_the_command_tests_the_cpu(capsys):
+    if lowbit.device_name().endswith("scalar"):
+        pytest.skip("this CPU has only the reference kernels")
+    main(["selftest"])
+    lines = capsys.readouterr().out.splitlines()[1:]
+    assert len(lines) == sum(not name.endswith("reference") for name in lowbit.kernels())
+    assert all(line.startswith("ok") or "onednn" in line for line in lines)

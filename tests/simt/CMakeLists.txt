@@ -1,0 +1,58 @@
+# The GPU kernels and their launch code, unmodified, on the CPU. These modules are never installed,
+# and lie in folders of their own, so only a test that names one can load them.
+find_package(Boost REQUIRED COMPONENTS context)
+
+add_library(simt SHARED block.cpp instructions.cpp runtime.cpp)
+target_link_libraries(simt PRIVATE lowbit_options Boost::context)
+# The emulated instructions are most of the time, and are not what is being checked.
+set_source_files_properties(instructions.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
+
+option(LOWBIT_ONE_SHIM "Build one chip's shim, with a shorter list of tests" OFF)
+
+list(TRANSFORM lowbit_gpu_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+
+function(add_chip chip number vendor)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/${chip})
+  add_library(simt_${chip} MODULE ${sources})
+  target_link_libraries(simt_${chip} PRIVATE lowbit_options simt)
+  target_compile_definitions(simt_${chip} PRIVATE
+    LOWBIT_GPU_PLATFORM="tests/simt/platform.h" LOWBIT_SIMT_CHIP=${number})
+  target_compile_options(simt_${chip} PRIVATE -O1 -Wno-maybe-uninitialized)
+  set_target_properties(simt_${chip} PROPERTIES OUTPUT_NAME lowbit_${vendor}
+    LIBRARY_OUTPUT_DIRECTORY ${folder} CXX_VISIBILITY_PRESET hidden)
+  add_test(NAME ${chip}_kernels COMMAND unit_tests --gtest_brief=1 --gtest_filter=${ARGN})
+  add_test(NAME ${chip}_capture COMMAND simt_check ${vendor} capture)
+  set_tests_properties(${chip}_kernels ${chip}_capture PROPERTIES LABELS simt
+    ENVIRONMENT "LOWBIT_TEST_DEVICE=${vendor};LOWBIT_MODULE_PATH=${folder}")
+endfunction()
+
+# Only the matrix kernels differ from chip to chip.
+if(LOWBIT_ONE_SHIM)
+  add_chip(sm_89 89 cuda "Registry/*-*Matmul.IsRightForEvery*:*Matmul.Gives*:*EveryBf16*")
+else()
+  add_chip(sm_89 89 cuda "Registry/*")
+  add_chip(gfx942 94 rocm "Registry/Matmul.*-*f32*")
+  add_chip(gfx1100 110 rocm "Registry/Matmul.*-*f32*:*split*")
+  add_test(NAME gfx942_selftest COMMAND simt_check rocm selftest)
+  set_tests_properties(gfx942_selftest PROPERTIES LABELS simt
+    ENVIRONMENT LOWBIT_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR}/gfx942)
+endif()
+
+add_executable(simt_check ../gpu/check.cpp)
+target_compile_definitions(simt_check PRIVATE LOWBIT_ON_SHIM)
+target_link_libraries(simt_check PRIVATE lowbit lowbit_options simt)
+
+add_executable(simt_tests simt_test.cpp)
+target_compile_definitions(simt_tests PRIVATE LOWBIT_SIMT_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/sm_89")
+target_link_libraries(simt_tests PRIVATE lowbit lowbit_options simt GTest::gtest_main)
+add_test(NAME simt COMMAND simt_tests --gtest_brief=1)
+set_tests_properties(simt PROPERTIES LABELS simt)
+
+# Never built: it tells clang-tidy how to read the one file that needs a vendor's headers.
+if(LOWBIT_CUBLAS_LT_HEADER)
+  add_library(cublas_lt_for_lint OBJECT EXCLUDE_FROM_ALL
+    ${PROJECT_SOURCE_DIR}/kernels/gpu/cuda/cublas_lt.cpp)
+  target_link_libraries(cublas_lt_for_lint PRIVATE lowbit_options CUDA::toolkit)
+  target_compile_definitions(cublas_lt_for_lint PRIVATE
+    LOWBIT_GPU_PLATFORM="tests/simt/platform.h" LOWBIT_SIMT_CHIP=89)
+endif()
