@@ -113,7 +113,7 @@ void time_codecs(const std::string& vendor, double bandwidth, const char* format
                   [&](size_t) { must(lowbit_embedding_bag, gpu.context(), &bags); }});
   std::printf("| %s | %d |", format, int(cols));
   for (size_t i = 0; i < seconds.size(); ++i) {
-    const auto moved = double(table.bytes + kStreamedBytes / (i == 3 ? kBag : 1));
+    const auto moved = double(table.bytes) + double(kStreamedBytes) / (i == 3 ? kBag : 1);
     std::printf(" %.0f us, %.0f%% |", seconds[i] * 1e6, 100 * moved / seconds[i] / bandwidth);
   }
   std::printf("\n");

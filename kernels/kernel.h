@@ -11,7 +11,9 @@ enum class Device : int32_t { kCpu = 1, kCuda, kRocm };  // numbered as in lowbi
 // A set of bits. Each stands for all that one instruction set's kernels are compiled with.
 using Features = uint32_t;
 constexpr Features kNoFeatures = 0;
-constexpr Features kAvx2 = 1U << 0;         // with FMA and F16C
+constexpr Features kAvx2 = 1U << 0;  // with FMA and F16C
+// Multiplying a subnormal costs nothing more. Elsewhere it can cost a hundred times as much.
+constexpr Features kFastSubnormals = 1U << 30;
 constexpr Features kVendorGemm = 1U << 31;  // a GPU maker's library, for this chip
 
 // Items write disjoint bytes, and an item's result does not depend on which others are done in the
@@ -39,6 +41,7 @@ enum class SumOrder {
   kFloatColumns,
   kFloatLanes,
   kFp8Lanes,
+  kFp8Bytes,
 };
 
 struct Launch;

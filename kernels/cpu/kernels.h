@@ -24,6 +24,7 @@ extern const Kernel<MatmulProblem> kMatmulF32Tiles;
 extern const Kernel<MatmulProblem> kMatmulF32Staged;
 extern const Kernel<MatmulProblem> kMatmulF32Panels;
 extern const Kernel<MatmulProblem> kMatmulFp8Rows;
+extern const Kernel<MatmulProblem> kMatmulFp8Bits;
 extern const Kernel<MatmulProblem> kMatmulOneDnn;
 extern const Kernel<PrepackProblem> kPrepackTiles;
 }  // namespace avx2

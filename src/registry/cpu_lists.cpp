@@ -33,6 +33,7 @@ constexpr const Kernel<MatmulProblem>* kMatmul[] = {
     LOWBIT_EACH_ISA(kMatmulF32Staged)
     LOWBIT_EACH_ISA(kMatmulF32Panels)
     LOWBIT_EACH_ISA(kMatmulFp8Rows)
+    LOWBIT_EACH_ISA(kMatmulFp8Bits)
     LOWBIT_EACH_ISA(kMatmulOneDnn)
     &reference::kMatmul};
 constexpr const Kernel<PrepackProblem>* kPrepack[] = {

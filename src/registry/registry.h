@@ -55,7 +55,7 @@ class Registry {
   // Availability comes first, since a kernel's own functions may use its instructions.
   template <class Problem>
   const char* why_not(const Kernel<Problem>& kernel, const Problem& problem) const {
-    if (!can_run(kernel)) return "the device, or max_isa, lacks its instructions";
+    if (!can_run(kernel)) return "the device, or max_isa, lacks what it needs";
     if constexpr (requires { problem.batch_invariant; }) {
       if (problem.batch_invariant && kernel.order == SumOrder::kUnpromised) {
         return "its sums depend on the batch";

@@ -14,6 +14,16 @@
 
 namespace lowbit {
 
+#ifdef __x86_64__
+namespace {
+
+constexpr unsigned kZenFamily = 23;
+
+unsigned family_of(unsigned id) { return (id >> 8 & 0xF) + (id >> 20 & 0xFF); }
+
+}  // namespace
+#endif
+
 Features detect_features() {
 #ifdef __x86_64__
   unsigned eax = 0;
@@ -27,14 +37,19 @@ Features detect_features() {
   asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
   if ((eax & kSavesXmmAndYmm) != kSavesXmmAndYmm) return kNoFeatures;
 
-  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ebx & bit_AVX2) != 0) return kAvx2;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ebx & bit_AVX2) != 0) {
+    __cpuid(0, eax, ebx, ecx, edx);
+    const bool is_amd = ebx == signature_AMD_ebx;
+    __cpuid(1, eax, ebx, ecx, edx);
+    return kAvx2 | (is_amd && family_of(eax) >= kZenFamily ? kFastSubnormals : kNoFeatures);
+  }
 #endif
   return kNoFeatures;
 }
 
 Features features_up_to(const char* isa) {
   if (strcasecmp(isa, "scalar") == 0) return kNoFeatures;
-  if (strcasecmp(isa, "avx2") == 0) return kAvx2;
+  if (strcasecmp(isa, "avx2") == 0) return kAvx2 | kFastSubnormals;
   fail(LOWBIT_INVALID_ARGUMENT, "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar or avx2",
        isa);
 }
@@ -48,7 +63,7 @@ std::string cpu_name(Features features) {
   __cpuid(0, id, vendor[0], vendor[2], vendor[1]);
   __cpuid(1, id, unused[0], unused[1], unused[2]);
   std::snprintf(model, sizeof model, "%.12s-%u-%u", reinterpret_cast<const char*>(vendor),
-                (id >> 8 & 0xF) + (id >> 20 & 0xFF), (id >> 4 & 0xF) | (id >> 12 & 0xF0));
+                family_of(id), (id >> 4 & 0xF) | (id >> 12 & 0xF0));
 #endif
   return std::string(model) + ((features & kAvx2) != 0 ? " avx2" : " scalar");
 }

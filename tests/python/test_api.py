@@ -168,7 +168,7 @@ REFUSALS = {
     "one of even": lambda q: lowbit.quantize(X, "mx4", rounding="up"),
     "seed is -1": lambda q: lowbit.quantize(X, "mx4", rounding="stochastic", seed=-1),
     "scale_ub is 0": lambda q: lowbit.quantize(X, "fp8_e4m3", scale_ub=0),
-    "device type 2": lambda q: lowbit.quantize(Foreign(X, device_type=2), "int4"),
+    "device type 4": lambda q: lowbit.quantize(Foreign(X, device_type=4), "int4"),
     "data has 255 bytes": lambda q: lowbit.wrap(q.format, q.shape, bytes(255), q.scales, q.zeros),
     "data has 257 bytes": lambda q: lowbit.wrap(q.format, q.shape, bytes(257), q.scales, q.zeros),
     "needs a zeros plane": lambda q: lowbit.wrap(q.format, q.shape, q.data, q.scales),

@@ -44,7 +44,7 @@ def test_the_demo_names_what_is_wrong_with_a_file(tmp_path, content, cause):
     assert result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/tables.md"])
 def test_the_manuals_examples_run(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert examples

@@ -17,7 +17,7 @@ function(add_chip chip number vendor)
   target_link_libraries(simt_${chip} PRIVATE lowbit_options simt)
   target_compile_definitions(simt_${chip} PRIVATE
     LOWBIT_GPU_PLATFORM="tests/simt/platform.h" LOWBIT_SIMT_CHIP=${number})
-  target_compile_options(simt_${chip} PRIVATE -O1 -Wno-maybe-uninitialized)
+  target_compile_options(simt_${chip} PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   set_target_properties(simt_${chip} PROPERTIES OUTPUT_NAME lowbit_${vendor}
     LIBRARY_OUTPUT_DIRECTORY ${folder} CXX_VISIBILITY_PRESET hidden)
   add_test(NAME ${chip}_kernels COMMAND unit_tests --gtest_brief=1 --gtest_filter=${ARGN})

@@ -207,6 +207,30 @@ TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
   }
 }
 
+// Each weight row has one code that is not zero, and each row of x is of another size.
+TEST_P(Matmul, IsRightForEveryFp8CodeAndAnySizeOfX) {
+  for (const char* format : {"fp8_e4m3", "fp8_e4m3fnuz"}) {
+    const Quantized weights = quantized(scalar, normal(LOWBIT_F32, 256, 1024), format);
+    for (int64_t n = 0; n < weights.rows; ++n) {
+      std::fill_n(weights.memory[0].row(n), weights.cols, 0);
+      weights.memory[0].row(n)[n * 3] = n % 128 == 127 || n == 128 ? 0 : n;
+    }
+    const Plain x = normal(LOWBIT_F32, 4, weights.cols);
+    for (int64_t i = 0; i < x.rows * x.cols; ++i) {
+      x.set(i / x.cols, i % x.cols,
+            std::ldexp(x.get(i / x.cols, i % x.cols), int(i / x.cols * 60 - 80)));
+    }
+    const Plain out(LOWBIT_F32, x.rows, weights.rows);
+    for (const int32_t activations : {LOWBIT_ACTIVATIONS_FLOAT, LOWBIT_ACTIVATIONS_FP8}) {
+      if (!run(lowbit_matmul, matmul_args(x, weights, out, activations))) continue;
+      const Plain rounded =
+          activations == 1 ? x : dequantized(scalar, quantized(scalar, x, format));
+      expect_product(out, rounded.values(), Expected(scalar, weights, format, false), nullptr);
+    }
+  }
+  if (!took_a_case()) GTEST_SKIP() << "it does not take FP8";
+}
+
 TEST_P(Matmul, ANaNWeightReachesItsOwnColumn) {
   for (const char* format : {"fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "int4:group=32"}) {
     const Plain values = normal(LOWBIT_F32, 16, 1024);

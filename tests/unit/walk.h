@@ -84,6 +84,7 @@ class KernelTest : public testing::TestWithParam<std::string> {
     return true;
   }
 
+  bool took_a_case() const { return accepted_ > 0; }
   bool on_gpu() const { return tested->gpu != nullptr; }
   void count_case() { ++accepted_; }
 

@@ -38,6 +38,9 @@ LOWBIT_INLINE Vector in_register(Vector value) {
   return value;
 }
 
+// Either of the modes that take a subnormal for zero.
+LOWBIT_INLINE bool flushes_subnormals() { return (_mm_getcsr() & 0x8040) != 0; }
+
 LOWBIT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 
 // Like their scalar twins, these give `b` on a tie or a NaN.
@@ -95,8 +98,8 @@ LOWBIT_INLINE F32 widen_f16(U16 halves, int64_t which) {
   return _mm256_cvtph_ps(which == 0 ? low_half(__m256i(halves)) : high_half(__m256i(halves)));
 }
 
-LOWBIT_INLINE I16 even_bytes_times_128(I8 bytes) {
-  return I16(_mm256_maddubs_epi16(_mm256_set1_epi16(128), __m256i(bytes)));
+LOWBIT_INLINE I16 even_bytes_times(I8 bytes, uint8_t factor) {
+  return I16(_mm256_maddubs_epi16(_mm256_set1_epi16(factor), __m256i(bytes)));
 }
 
 LOWBIT_INLINE I32 byte_of_lanes(U32 lanes, int byte) {

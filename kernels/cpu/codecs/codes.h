@@ -43,8 +43,10 @@ LOWBIT_INLINE void fill_codes(uint8_t* codes, int64_t begin, int64_t end, const 
     prefetch(ahead.start, ahead.offset + i * ahead.bytes, 4 * kVectorBytes);
     store_packed(codes + i, codes_at(i, kLanes));
   }
-  for (; done < length; done += kLanes)
+  for (; done < length; done += kLanes) {
+    prefetch(ahead.start, ahead.offset + (begin + done) * ahead.bytes);
     store_packed(codes + begin + done, codes_at(begin + done, 0));
+  }
 }
 
 // Packs each(0) to each(3) to bytes, saturating.

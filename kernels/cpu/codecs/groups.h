@@ -92,8 +92,10 @@ class RowEncoder {
     const int64_t lookahead = clamp(group_cols, 2 * kChunk, 32 * kChunk) * size;
     alignas(kVectorBytes) uint8_t codes[kChunk + 2 * kSlack];
     codec.clear_padding();
-    for (int64_t col = 0; col < p_.out.cols; col += kChunk) {
-      const int64_t count = min(kChunk, p_.out.cols - col);
+    for (int64_t col = 0, count = 0; col < p_.out.cols; col += count) {
+      count = min(kChunk, p_.out.cols - col);
+      // A short last group is a chunk of its own, so that the others can be read where they lie.
+      if (fits_by_lanes() && count > group_cols) count &= ~(group_cols - 1);
       const float* x = load_chunk(col, count);
       if (!fit_chunk(x, col, count)) return false;
       const Lookahead ahead = {p_.x.at(row_, col), lookahead, size};
@@ -116,17 +118,13 @@ class RowEncoder {
            !uses_mean_magnitude(p_.out.format);
   }
 
-  // A piece's last vector may start anywhere, and must not run past the caller's row. A short last
-  // group is filled up with its last value, which changes no statistic, to be fitted with the rest.
+  // A piece's last vector may start anywhere, and must not run past the caller's row.
   LOWBIT_INLINE const float* load_chunk(int64_t col, int64_t count) {
-    const int64_t group_cols = p_.out.group_cols;
-    const int64_t missing = fits_by_lanes() ? -count & (group_cols - 1) : 0;
-    if (missing == 0 && (group_cols % kLanes == 0 || p_.out.groups == 1)) {
+    if (p_.out.group_cols % kLanes == 0 || p_.out.groups == 1) {
       return floats_of(p_.x, row_, col, count, buffer_);
     }
+    store(buffer_ + count, F32{});
     widen_floats(p_.x.dtype, p_.x.at(row_, col), count, buffer_);
-    const F32 last = splat(p_.x.get(row_, col + count - 1));
-    for (int64_t i = 0; i <= missing; i += kLanes) store(buffer_ + count + i, last);
     return buffer_;
   }
 
@@ -138,7 +136,7 @@ class RowEncoder {
       if (group_cols == 32) piece = fit_by_lanes<32>(x, col, count, valid);
       if (group_cols == 64) piece = fit_by_lanes<64>(x, col, count, valid);
     }
-    int64_t group = (col < group_cols ? 0 : col / group_cols) + piece;
+    int64_t group = group_at(p_.out, col) + piece;
     for (; group * group_cols < col + count; ++group) {
       if (group * group_cols >= col)
         latest_ = codec_.fit(group, stats_of_group(group, x, col, count), p_.options);
@@ -159,12 +157,15 @@ class RowEncoder {
     return stats;
   }
 
-  // Fits as many of the chunk's groups as fill whole vectors, and gives how many.
+  // Fits the chunk's groups a vector at a time, if they fill one, and gives how many. The last
+  // vector may overlap the one before.
   template <int64_t GroupCols>
   LOWBIT_INLINE int64_t fit_by_lanes(const float* x, int64_t col, int64_t count, bool& valid) {
     const Vectors codec = codec_;
     int64_t piece = 0;
-    for (; piece + kLanes <= ceil_div(count, GroupCols); piece += kLanes) {
+    const int64_t whole = count / GroupCols;
+    for (; piece < whole && whole >= kLanes; piece += kLanes) {
+      piece = min(piece, whole - kLanes);
       const LaneStats stats = lane_stats_of<GroupCols>(x + piece * GroupCols);
       if (!stats.finite) break;
       const int64_t group = col / GroupCols + piece;

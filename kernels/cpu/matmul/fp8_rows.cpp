@@ -1,8 +1,9 @@
 // FP8 weights as the caller has them, decoded in registers, for a few rows of x.
 //
-// A vector of bytes is two of f16 (see decode_fp8): its even columns and its odd ones. x is put in
-// that order beforehand. A row's scale is applied to the finished sum, and so is its NaN: the loop
-// only keeps note of whether the row had one.
+// A vector of bytes becomes four of f32, which are too small by a power of two and out of column
+// order, so x is put in that order beforehand. A row's scale is applied to the finished sum, and so
+// is its NaN: the loop only keeps note of whether the row had one. The two kernels differ in how
+// they widen.
 #include "kernels/cpu/codecs/fp8.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul/activations.h"
@@ -12,26 +13,82 @@ namespace lowbit::LOWBIT_ISA {
 namespace {
 
 constexpr int64_t kTileM = 4;
-constexpr int64_t kRunCols = 1024;  // their x, for kTileM rows, stays in L1
+constexpr int64_t kRunCols = 4096;  // of one row of x, this much stays in L1
+constexpr int64_t kBytesAhead = 512;
 
+// Through f16, as decode_fp8 does: the even columns, and then the odd ones.
+struct ViaF16 {
+  static constexpr int kBias = 15;
+  static constexpr bool kRaisesX = false;
+
+  LOWBIT_INLINE static int64_t column(int64_t place) {
+    return place % (2 * kLanes) * 2 + place / (2 * kLanes);
+  }
+
+  template <Scheme Type>
+  LOWBIT_INLINE static F32 widen(U8 bytes, int64_t which) {
+    const bool odd = which >= 2;
+    if constexpr (fp8_type(Type).has_infinity) {
+      return widen_f16(odd ? U16(bytes) & 0xFF00 : U16(bytes) << 8, which % 2);
+    }
+    return widen_f16(U16(odd ? I16(bytes) >> 1 : even_bytes_times(I8(bytes), 128)) & 0xBF80,
+                     which % 2);
+  }
+};
+
+// An E4M3 byte's fields go straight into an f32's, with no conversion. Its subnormals stay
+// subnormal, and everything is near the bottom of f32's range, so x is raised to near the top.
+struct InPlace {
+  static constexpr int kBias = 127;
+  static constexpr bool kRaisesX = true;
+
+  LOWBIT_INLINE static int64_t column(int64_t place) { return place % kLanes * 4 + place / kLanes; }
+
+  template <Scheme Type>
+  LOWBIT_INLINE static F32 widen(U8 bytes, int64_t which) {
+    const auto halves = U32(which % 2 == 1 ? I16(bytes) >> 4 : even_bytes_times(I8(bytes), 16));
+    return F32((which >= 2 ? halves : halves << 16) & 0x87F00000U);
+  }
+};
+
+// In the workspace, a row of x is its values and then the power of two that they were raised by.
 int64_t padded_cols(const MatmulProblem& p) { return round_up(p.k(), kVectorBytes); }
+int64_t row_floats(const MatmulProblem& p) { return padded_cols(p) + kLanes; }
 
+double power_of_two(int64_t exponent) {
+  return __builtin_bit_cast(double, uint64_t(1023 + exponent) << 52);
+}
+
+// Brings the peak to 2^110, so that no product is subnormal or past 1, and gives the exponent
+// added.
+int64_t raise(float* values, int64_t count) {
+  F32 peaks = {};
+  for (int64_t i = 0; i < count; i += kLanes)
+    peaks = greater(magnitude_of(load<F32>(values + i)), peaks);
+  const int64_t added = 127 + 110 - int64_t{bits_of(greatest_lane(peaks)) >> kFloatFractionBits};
+  const auto first = float(power_of_two(added / 2));
+  const auto second = float(power_of_two(added - added / 2));
+  for (int64_t i = 0; i < count; i += kLanes)
+    store(values + i, load<F32>(values + i) * first * second);
+  return added;
+}
+
+template <class Widening>
 int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
   alignas(kVectorBytes) float values[kChunk];
   for (int64_t m = begin; m < end; ++m) {
     const FloatRow row(p, m);
-    float* out = reinterpret_cast<float*>(workspace) + m * padded_cols(p);
+    float* out = reinterpret_cast<float*>(workspace) + m * row_floats(p);
     for (int64_t col = 0; col < p.k(); col += kChunk) {
       const int64_t count = min(kChunk, p.k() - col);
       if (count < kChunk) std::memset(values, 0, sizeof values);
       row.read(col, count, values);
       for (int64_t at = 0; at < count; at += kVectorBytes) {
-        for (int64_t i = 0; i < kVectorBytes / 2; ++i) {
-          out[col + at + i] = values[at + 2 * i];
-          out[col + at + kVectorBytes / 2 + i] = values[at + 2 * i + 1];
-        }
+        for (int64_t i = 0; i < kVectorBytes; ++i)
+          out[col + at + i] = values[at + Widening::column(i)];
       }
     }
+    out[padded_cols(p)] = Widening::kRaisesX ? float(raise(out, padded_cols(p))) : 0;
   }
   return kNoFault;
 }
@@ -41,13 +98,13 @@ constexpr int64_t weight_rows(int64_t rows) { return rows <= 2 ? 4 : 2; }
 
 struct Tile {
   const uint8_t* weights[4];
-  int64_t ahead;  // from any of their bytes to one that will soon be needed
+  int64_t ahead;  // from each of those to the start of the one that will take its place
   const float* x;
   int64_t x_stride;
   int64_t cols;
 };
 
-template <Scheme Type, int64_t Rows>
+template <class Widening, Scheme Type, int64_t Rows>
 __attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int64_t kTileN = weight_rows(Rows);
@@ -58,27 +115,22 @@ __attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
       worst[j] = greater(worst[j], kType.has_negative_zero() ? bytes | 0x80 : bytes ^ 0x7F);
     }
     LOWBIT_UNROLL
-    for (int64_t odd = 0; odd < 2; ++odd) {
-      U16 halves = odd != 0 ? U16(bytes) & 0xFF00 : U16(bytes) << 8;
-      if constexpr (!kType.has_infinity) {
-        halves = U16(odd != 0 ? I16(bytes) >> 1 : even_bytes_times_128(I8(bytes))) & 0xBF80;
-      }
+    for (int64_t which = 0; which < 4; ++which) {
+      const F32 values = Widening::template widen<Type>(bytes, which);
+      const float* x = tile.x + col + which * kLanes;
       LOWBIT_UNROLL
-      for (int64_t half = 0; half < 2; ++half) {
-        const F32 values = widen_f16(halves, half);
-        const float* x = tile.x + col + (2 * odd + half) * kLanes;
-        LOWBIT_UNROLL
-        for (int64_t m = 0; m < Rows; ++m) {
-          sums[m][j] = fma(values, load<F32>(x + m * tile.x_stride), sums[m][j]);
-        }
+      for (int64_t m = 0; m < Rows; ++m) {
+        sums[m][j] = fma(values, load<F32>(x + m * tile.x_stride), sums[m][j]);
       }
     }
   };
   int64_t col = 0;
   for (; col + kVectorBytes <= tile.cols; col += kVectorBytes) {
+    const int64_t coming =
+        col + kBytesAhead + (col + kBytesAhead < tile.cols ? 0 : tile.ahead - tile.cols);
     LOWBIT_UNROLL
     for (int64_t j = 0; j < kTileN; ++j) {
-      prefetch(tile.weights[j], col + tile.ahead);
+      prefetch(tile.weights[j], coming);
       add(col, j, in_register(load<U8>(tile.weights[j] + col)));
     }
   }
@@ -95,40 +147,50 @@ __attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
   }
 }
 
-template <Scheme Type, int64_t Rows>
+template <class Widening, Scheme Type, int64_t Rows>
 void multiply_rows(const MatmulProblem& p, const float* x, const Block& block, int64_t m) {
   constexpr int64_t kTileN = weight_rows(Rows);
   const Plane& data = p.weights.data;
   for (int64_t col = 0; col < p.k(); col += kRunCols) {
+    const int64_t next_run = col + kRunCols < p.k() ? kRunCols : block.cols * data.stride - col;
     for (int64_t n = 0; n < block.cols; n += kTileN) {
-      const int64_t next_run = col + kRunCols < p.k() ? kRunCols : block.cols * data.stride - col;
       Tile tile = {
           .weights = {},
           .ahead = n + kTileN < block.cols ? kTileN * data.stride : next_run - n * data.stride,
-          .x = x + (block.top_m + m) * padded_cols(p) + col,
-          .x_stride = padded_cols(p),
+          .x = x + m * row_floats(p) + col,
+          .x_stride = row_floats(p),
           .cols = min(kRunCols, p.k() - col)};
       for (int64_t j = 0; j < kTileN; ++j) {
         tile.weights[j] = data.row(min(block.top_n + n + j, p.n() - 1)) + col;
       }
-      multiply_tile<Type, Rows>(tile, block.sums[m] + n);
+      multiply_tile<Widening, Type, Rows>(tile, block.sums[m] + n);
     }
   }
 }
 
+template <class Widening, Scheme Type>
+void multiply_block(const MatmulProblem& p, const float* x, const Block& block) {
+  for (int64_t m = 0; m < block.rows; m += kTileM) {
+    with_count<kTileM>(min(kTileM, block.rows - m),
+                       [&](auto rows) { multiply_rows<Widening, Type, rows>(p, x, block, m); });
+  }
+  for (int64_t m = 0; m < block.rows; ++m) {
+    const auto raised = int64_t(x[m * row_floats(p) + padded_cols(p)]);
+    const double shortfall = power_of_two(Widening::kBias - fp8_type(Type).bias - raised);
+    for (int64_t n = 0; n < block.cols; ++n) {
+      const float scale = Fp8Codec(p.weights, block.top_n + n).params(0).scale;
+      block.sums[m][n] = float(block.sums[m][n] * shortfall * scale);
+    }
+  }
+}
+
+template <class Widening>
 int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
-  return with_fp8_type(p.weights.format.scheme, [&]<Scheme Type>(Fp8Tag<Type>) {
-    return for_each_block(p, begin, end, [&](const Block& block) {
-      for (int64_t m = 0; m < block.rows; m += kTileM) {
-        with_count<kTileM>(min(kTileM, block.rows - m), [&](auto rows) {
-          multiply_rows<Type, rows>(p, reinterpret_cast<const float*>(workspace), block, m);
-        });
-      }
-      for (int64_t n = 0; n < block.cols; ++n) {
-        const float scale = Fp8Codec(p.weights, block.top_n + n).params(0).scale;
-        for (int64_t m = 0; m < block.rows; ++m) {
-          block.sums[m][n] = block.sums[m][n] * scale * f16_shortfall(fp8_type(Type));
-        }
+  return for_each_block(p, begin, end, [&](const Block& block) {
+    const float* x = reinterpret_cast<const float*>(workspace) + block.top_m * row_floats(p);
+    with_fp8_type(p.weights.format.scheme, [&]<Scheme Type>(Fp8Tag<Type>) {
+      if constexpr (!Widening::kRaisesX || !fp8_type(Type).has_infinity) {
+        multiply_block<Widening, Type>(p, x, block);
       }
     });
   });
@@ -139,8 +201,15 @@ const char* why_not(const MatmulProblem& p) {
   return p.k() == 0 ? "the rows have no columns" : nullptr;
 }
 
+const char* why_not_in_place(const MatmulProblem& p) {
+  if (p.weights.format.scheme == Scheme::kFp8E5m2) return "E5M2's infinities would be lost";
+  return flushes_subnormals() ? "the caller has subnormals flushed to zero" : why_not(p);
+}
+
+template <int PicosecondsForEachPass>
 Schedule schedule(const MatmulProblem& p) {
-  return schedule_panels(p, {0.14, kTileM, 0.062}, padded_cols(p) * int64_t{sizeof(float)});
+  return schedule_panels(p, {PicosecondsForEachPass / 1e3, kTileM, 0.062},
+                         row_floats(p) * int64_t{sizeof(float)});
 }
 
 }  // namespace
@@ -148,9 +217,17 @@ Schedule schedule(const MatmulProblem& p) {
 constinit const Kernel<MatmulProblem> kMatmulFp8Rows = {.name = "matmul.fp8_rows." LOWBIT_ISA_NAME,
                                                         .needs = kIsaFeatures,
                                                         .why_not = why_not,
-                                                        .schedule = schedule,
-                                                        .prepare = prepare,
-                                                        .run = run,
+                                                        .schedule = schedule<140>,
+                                                        .prepare = prepare<ViaF16>,
+                                                        .run = run<ViaF16>,
                                                         .order = SumOrder::kFp8Lanes};
+
+constinit const Kernel<MatmulProblem> kMatmulFp8Bits = {.name = "matmul.fp8_bits." LOWBIT_ISA_NAME,
+                                                        .needs = kIsaFeatures | kFastSubnormals,
+                                                        .why_not = why_not_in_place,
+                                                        .schedule = schedule<110>,
+                                                        .prepare = prepare<InPlace>,
+                                                        .run = run<InPlace>,
+                                                        .order = SumOrder::kFp8Bytes};
 
 }  // namespace lowbit::LOWBIT_ISA
