@@ -36,7 +36,8 @@ INSTALL_WHEEL := install --quiet --no-deps --force-reinstall build/dist/*.whl
 package: $(VENV)/installed
 	rm -rf build/dist
 	$(VENV)/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/dist \
-	  -C build-dir=build/wheel -C cmake.define.LOWBIT_CUDA=OFF -C cmake.define.LOWBIT_ROCM=OFF .
+	  --config-settings=build-dir=build/wheel \
+	  --config-settings='cmake.args=-DLOWBIT_CUDA=OFF;-DLOWBIT_ROCM=OFF' .
 	$(VENV)/bin/pip $(INSTALL_WHEEL)
 
 # PyTorch, FBGEMM and the rest: about 5 GB, so `make test` does without.

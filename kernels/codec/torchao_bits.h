@@ -26,7 +26,7 @@ struct TorchaoUnit {
   int value_runs;
   int lanes;
   int field_count;
-  const char* fields;  // three digits each; a string, which a GPU can index without copying it
+  const char* fields;  // each is its three digits; a GPU can index a string without copying it
 
   LOWBIT_INLINE constexpr TorchaoField field(int i) const {
     return {fields[4 * i] - '0', fields[4 * i + 1] - '0', fields[4 * i + 2] - '0'};

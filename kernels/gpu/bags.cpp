@@ -103,7 +103,7 @@ struct Bags : PlainBlocks {
         }
         results.words[i] = bits_of(count > 0 ? result * share : 0);
       }
-      store_wide(slots->values + first, results);
+      store_wide(slots->bits + first, results);
     }
   }
 };

@@ -75,11 +75,11 @@ struct F32Gemm : PlainBlocks {
     strips[1].load(
         x.dtype, row < x.rows && col < work.end ? place_in(x, row, col, work.end - col) : Place{});
     if (!rounds_to_int8) return;
-    float* values = strips[1].slots[thread].values;
+    Slot& slot = strips[1].slots[thread];
     GroupStats stats;
-    for (int i = 0; i < kStripCols; ++i) stats.add(values[i]);
+    for (int i = 0; i < kStripCols; ++i) stats.add(slot.at(i));
     const float scale = int8_block_scale(stats);
-    for (int i = 0; i < kStripCols; ++i) values[i] = int8_code(values[i], scale) * scale;
+    for (int i = 0; i < kStripCols; ++i) slot.set(i, int8_code(slot.at(i), scale) * scale);
   }
 };
 

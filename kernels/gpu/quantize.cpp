@@ -173,7 +173,7 @@ struct QuantizeStrips : PlainBlocks {
 
   // The strip's share of the row's bytes is made in its slot, which has served its purpose.
   LOWBIT_DEVICE void pack(Memory& memory, const Strip& strip) const {
-    auto* bytes = reinterpret_cast<uint8_t*>(memory.strips.slots[thread_index()].values);
+    auto* bytes = reinterpret_cast<uint8_t*>(memory.strips.slots[thread_index()].bits);
     if (p.out.layout == Layout::kTorchao) {
       pack_torchao(memory, strip, bytes);
     } else {

@@ -110,8 +110,9 @@ LOWBIT_DEVICE void decode_strip(const Matrix& matrix, int64_t row, int64_t col, 
     }
     LOWBIT_NO_UNROLL
     for (int64_t at = col; at < col + kStripCols; ++at) {
-      spare.values[at - col] =
-          at < matrix.cols ? codec.decode(codec.code(at), codec.params(group_at(matrix, at))) : 0;
+      spare.set(at - col, at < matrix.cols
+                              ? codec.decode(codec.code(at), codec.params(group_at(matrix, at)))
+                              : 0);
     }
   });
   LOWBIT_UNROLL

@@ -16,20 +16,24 @@ LOWBIT_INLINE int64_t strips_in(int64_t cols) {
 
 using Values = float[kStripCols];
 
-// The padding puts the same place of neighbouring slots in different banks.
+// The padding puts the same place of neighbouring slots in different banks. Values are kept as
+// their bits, the type that wide accesses have, so that no compiler may reorder the two.
 struct alignas(kWideBytes) Slot {
-  float values[kStripCols + 4];
+  uint32_t bits[kStripCols + 4];
+
+  LOWBIT_DEVICE float at(int64_t i) const { return float_of(bits[i]); }
+  LOWBIT_DEVICE void set(int64_t i, float value) { bits[i] = bits_of(value); }
 
   LOWBIT_DEVICE void put(const Values& from) {
     LOWBIT_UNROLL
     for (int i = 0; i < kStripCols; i += 4) {
-      store_wide(values + i, {{bits_of(from[i]), bits_of(from[i + 1]), bits_of(from[i + 2]),
-                               bits_of(from[i + 3])}});
+      store_wide(bits + i, {{bits_of(from[i]), bits_of(from[i + 1]), bits_of(from[i + 2]),
+                             bits_of(from[i + 3])}});
     }
   }
 
   LOWBIT_DEVICE void get(int first, float* four) const {
-    const Wide wide = load_wide(values + first);
+    const Wide wide = load_wide(bits + first);
     for (int i = 0; i < 4; ++i) four[i] = float_of(wide.words[i]);
   }
 };
@@ -72,14 +76,14 @@ struct Strips {
     static constexpr int kValues = kWideBytes / Size;
     static constexpr int kTurns = kStripCols / kValues;
 
-    float* values;
+    uint32_t* bits;
     uint8_t* start;
     int count;
 
     LOWBIT_DEVICE Share(Strips& strips, int turn) {
       const int strip = (turn * kThreads + thread_index()) / kTurns;
       const int first = thread_index() % kTurns * kValues;
-      values = strips.slots[strip].values + first;
+      bits = strips.slots[strip].bits + first;
       count = clamp(strips.places[strip].count - first, 0, kValues);
       start = strips.places[strip].start + (count > 0 ? first * Size : 0);
     }
@@ -101,7 +105,7 @@ struct Strips {
       const Share<Size> share(*this, turn);
       const Wide& wide = loaded[turn];
       if constexpr (Size == 4) {
-        store_wide(share.values, wide);
+        store_wide(share.bits, wide);
       } else {
         Wide floats[2];
         LOWBIT_UNROLL
@@ -110,8 +114,8 @@ struct Strips {
           floats[i / 4].words[i % 4] =
               bits_of(dtype == DType::kF16 ? from_f16(half) : from_bf16(half));
         }
-        store_wide(share.values, floats[0]);
-        store_wide(share.values + 4, floats[1]);
+        store_wide(share.bits, floats[0]);
+        store_wide(share.bits + 4, floats[1]);
       }
     }
     LOWBIT_NO_UNROLL
@@ -121,7 +125,7 @@ struct Strips {
       LOWBIT_UNROLL
       for (int i = 0; i < Share<Size>::kValues; ++i) {
         if (i < share.count)
-          share.values[i] = load_float(Size == 4 ? DType::kF32 : dtype, share.start, i);
+          share.bits[i] = bits_of(load_float(Size == 4 ? DType::kF32 : dtype, share.start, i));
       }
     }
   }
@@ -132,11 +136,12 @@ struct Strips {
     for (int turn = 0; turn < Share<Size>::kTurns; ++turn) {
       const Share<Size> share(*this, turn);
       if (!share.is_wide()) {
-        for (int i = 0; i < share.count; ++i) store_float(dtype, share.start, i, share.values[i]);
+        for (int i = 0; i < share.count; ++i)
+          store_float(dtype, share.start, i, float_of(share.bits[i]));
       } else if constexpr (Size == 4) {
-        store_wide(share.start, load_wide(share.values));
+        store_wide(share.start, load_wide(share.bits));
       } else {
-        const Wide floats[] = {load_wide(share.values), load_wide(share.values + 4)};
+        const Wide floats[] = {load_wide(share.bits), load_wide(share.bits + 4)};
         Wide halves = {};
         LOWBIT_UNROLL
         for (int i = 0; i < 8; ++i) {

@@ -48,6 +48,7 @@ LOWBIT_INLINE F32 lesser(F32 a, F32 b) { return _mm256_min_ps(a, b); }
 LOWBIT_INLINE F32 greater(F32 a, F32 b) { return _mm256_max_ps(a, b); }
 LOWBIT_INLINE I32 greater(I32 a, I32 b) { return I32(_mm256_max_epi32(__m256i(a), __m256i(b))); }
 
+LOWBIT_INLINE U8 lesser(U8 a, U8 b) { return U8(_mm256_min_epu8(__m256i(a), __m256i(b))); }
 LOWBIT_INLINE U8 greater(U8 a, U8 b) { return U8(_mm256_max_epu8(__m256i(a), __m256i(b))); }
 
 LOWBIT_INLINE I32 either_is_nan(F32 a, F32 b) { return I32(_mm256_cmp_ps(a, b, _CMP_UNORD_Q)); }

@@ -78,8 +78,8 @@ struct DeepspeedVectors : DeepspeedCodec {
       return round_to_int(
           to_eleven_bits(to_eleven_bits(rounded(x[i]) - encoder.offset) * encoder.multiplier));
     });
-    const U8 top = U8{} + uint8_t((1 << bits) - 1);
-    return codes < top ? codes : top;
+    const auto top = uint8_t((1 << bits) - 1);
+    return lesser(codes, U8{} + top);
   }
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {

@@ -52,7 +52,7 @@ struct Mx4Vectors : Mx4Codec {
         encoder.multiplier < 0x1p126F
             ? quarters_by([&](F32 values) { return values * (4 * encoder.multiplier); })
             : quarters_by([&](F32 values) { return values * encoder.multiplier * 4.0F; });
-    const U8 magnitude = look_up(kCodeOfQuarters, quarters < 15 ? quarters : 15) -
+    const U8 magnitude = look_up(kCodeOfQuarters, lesser(quarters, U8{} + 15)) -
                          U8(I8(quarters) >= kFirstQuarterOfCode7);
     return magnitude | (U8(U16(pack_signs(x)) >> 4) & 8);
   }
