@@ -12,7 +12,7 @@ enum class Device : int32_t { kCpu = 1, kCuda, kRocm };  // numbered as in lowbi
 using Features = uint32_t;
 constexpr Features kNoFeatures = 0;
 constexpr Features kAvx2 = 1U << 0;  // with FMA and F16C
-// Multiplying a subnormal costs nothing more. Elsewhere it can cost a hundred times as much.
+// Multiplying a subnormal costs next to nothing more, where other processors turn to microcode.
 constexpr Features kFastSubnormals = 1U << 30;
 constexpr Features kVendorGemm = 1U << 31;  // a GPU maker's library, for this chip
 
