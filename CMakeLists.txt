@@ -12,6 +12,8 @@ option(LOWBIT_ONEDNN "Build the oneDNN module, if oneDNN is found" ON)
 option(LOWBIT_CUDA "Build the CUDA module, if nvcc is found" ON)
 option(LOWBIT_ROCM "Build the ROCm module, if HIP and a clang for it are found" ON)
 option(LOWBIT_GPU_CHECK "Build the programs that check and time a real GPU" OFF)
+set(LOWBIT_WITHOUT_ISAS "" CACHE STRING "Leave out these, of avx_vnni, avx512, dotprod and i8mm")
+set(LOWBIT_SIMDE_ROOT "" CACHE PATH "An installed SIMDe; with it the tests can emulate AVX-512")
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml; the benchmarks are built if it is set")
 set(LOWBIT_ONEDNN_PEER_ROOT "" CACHE PATH "An installed oneDNN 3, for the benchmarks")
 
@@ -55,56 +57,14 @@ lowbit_add_objects(lowbit_baseline
   src/runtime/cpu.cpp
   src/runtime/executor.cpp
   src/runtime/gpu.cpp
+  src/runtime/isas.cpp
   src/runtime/module.cpp
   src/runtime/thread_pool.cpp
   src/selftest/cases.cpp
   src/selftest/trial.cpp)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
-set(lowbit_codec_sources
-  kernels/cpu/codecs/deepspeed.cpp
-  kernels/cpu/codecs/fp8.cpp
-  kernels/cpu/codecs/mx4.cpp
-  kernels/cpu/codecs/streams.cpp
-  kernels/cpu/codecs/torchao.cpp)
-
-# Compiles the shared CPU loops with an instruction set's flags.
-function(lowbit_add_isa name)
-  lowbit_add_objects(lowbit_${name} ${lowbit_codec_sources}
-    kernels/cpu/bags.cpp
-    kernels/cpu/bags_fbgemm.cpp
-    kernels/cpu/bags_fbgemm_bytes.cpp
-    kernels/cpu/decode.cpp
-    kernels/cpu/floats.cpp
-    kernels/cpu/matmul/activations.cpp
-    kernels/cpu/matmul/float_panels.cpp
-    kernels/cpu/matmul/float_tiles.cpp
-    kernels/cpu/matmul/fp8_rows.cpp
-    kernels/cpu/matmul/int8_nibbles.cpp
-    kernels/cpu/matmul/int8_tiles.cpp
-    kernels/cpu/matmul/onednn.cpp
-    kernels/cpu/panels.cpp
-    kernels/cpu/prepack_tiles.cpp
-    kernels/cpu/quantize.cpp
-    kernels/cpu/stats.cpp)
-  # The kernels count on unrolling to keep their arrays in registers, whatever the build type.
-  target_compile_options(lowbit_${name} PRIVATE ${ARGN} -O3)
-  string(TOUPPER ${name} upper)
-  target_compile_definitions(lowbit_options INTERFACE LOWBIT_HAS_${upper})
-  set(lowbit_objects ${lowbit_objects} $<TARGET_OBJECTS:lowbit_${name}> PARENT_SCOPE)
-endfunction()
-
-# A codec's work on a vector is one long chain of steps. Unless asked, GCC leaves the chains of
-# neighbouring vectors one after another, and turns short copy loops into slow string instructions.
-set(lowbit_gcc_codec_flags -fschedule-insns -fsched-pressure -fno-tree-loop-distribute-patterns)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(${lowbit_codec_sources} PROPERTIES
-    COMPILE_OPTIONS "${lowbit_gcc_codec_flags}")
-endif()
-
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  lowbit_add_isa(avx2 -mavx2 -mfma -mf16c)
-endif()
+include(cmake/isas.cmake)
 
 add_library(lowbit SHARED ${lowbit_objects})
 add_library(lowbit::lowbit ALIAS lowbit)

@@ -10,9 +10,17 @@ ONEDNN := build/onednn
 PEERS := -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) -DLOWBIT_ONEDNN_PEER_ROOT=$(CURDIR)/$(ONEDNN)
 CUDA_TOOLS := build/cuda-tools
 UPSTREAM := build/upstream
+SIMDE := build/simde
+ARM_PYTHON := build/arm-python
 NEED := scripts/need-packages
 
-.PHONY: demo test lint sanitize portability differential bench bench-matmul bench-embedding \
+# The wheel, the tests and the GPU build each compile the core, and with these only the first does.
+export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
+export CCACHE_DIR := $(CURDIR)/build/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+STRICT := -DLOWBIT_WERROR=ON
+
+.PHONY: demo test lint sanitize isas differential bench bench-matmul bench-embedding \
   gpu gpu-check gpu-inspect fixtures format tools test-tools package upstream dev bench-programs clean
 
 demo: package
@@ -37,7 +45,7 @@ package: $(VENV)/installed
 	rm -rf build/dist
 	$(VENV)/bin/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/dist \
 	  --config-settings=build-dir=build/wheel \
-	  --config-settings='cmake.args=-DLOWBIT_CUDA=OFF;-DLOWBIT_ROCM=OFF' .
+	  --config-settings='cmake.args=-DLOWBIT_CUDA=OFF;-DLOWBIT_ROCM=OFF;$(STRICT)' .
 	$(VENV)/bin/pip $(INSTALL_WHEEL)
 
 # PyTorch, FBGEMM and the rest: about 5 GB, so `make test` does without.
@@ -53,7 +61,7 @@ differential: upstream
 	$(UPSTREAM)/bin/python -m pytest tests/differential
 
 test-tools: tools
-	@$(NEED) libgtest-dev catch2 binutils libdnnl-dev libboost-context-dev
+	@$(NEED) ccache libgtest-dev catch2 binutils libdnnl-dev libboost-context-dev
 
 dev: test-tools
 	cmake --preset dev
@@ -64,11 +72,30 @@ sanitize: test-tools
 	cmake --build --preset sanitize
 	ctest --preset sanitize --parallel $$(nproc)
 
-portability: dev
-	@$(NEED) g++-aarch64-linux-gnu qemu-user
-	cmake --preset aarch64
+$(SIMDE)/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(SIMDE) -c conda-forge simde=0.8.2
+	touch $@
+
+# For running upstream's vectors under qemu.
+$(ARM_PYTHON)/installed: | $(VENV)/installed
+	rm -rf $(ARM_PYTHON)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(ARM_PYTHON) --platform linux-aarch64 \
+	  -c conda-forge --no-pyc python=3.13
+	$(VENV)/bin/pip install --quiet --target $(ARM_PYTHON)/lib/python3.13/site-packages --upgrade \
+	  --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version 3.13 \
+	  --only-binary :all: --no-compile ml_dtypes numpy pytest safetensors
+	touch $@
+
+# The instruction sets that this machine may not have.
+isas: dev $(VENV)/installed $(SIMDE)/installed $(ARM_PYTHON)/installed
+	@$(NEED) g++-aarch64-linux-gnu qemu-user bochs bochsbios vgabios bochs-term bsdutils llvm-22
+	cmake --preset dev -DLOWBIT_SIMDE_ROOT=$(CURDIR)/$(SIMDE)
+	cmake --build --preset dev --target simde_tests simde_library static_tests
+	cmake --preset aarch64 -G Ninja -DLOWBIT_TESTS=ON $(STRICT)
 	cmake --build --preset aarch64
-	tests/check_portability.sh
+	ctest --test-dir build/aarch64 --output-on-failure -R symbols
+	printf '%s\n' bochs cortex-a53 simde neoverse-n1 max qemu64 | xargs -n 1 -P $$(nproc) tests/isa/check
+	$(VENV)/bin/python bench/modelled.py
 
 # Needs only CMake, g++ and nvcc or ROCm, and installs nothing. With a GPU at hand, only its own
 # architecture is compiled.
@@ -77,7 +104,7 @@ gpu-check:
 
 gpu: tools
 	@$(NEED) clang-22 lld-22 llvm-22 clang-tools-22 libamdhip64-dev
-	cmake --preset gpu -G Ninja
+	cmake --preset gpu -G Ninja $(STRICT)
 	cmake --build --preset gpu
 
 $(CUDA_TOOLS)/installed:

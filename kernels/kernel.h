@@ -12,6 +12,11 @@ enum class Device : int32_t { kCpu = 1, kCuda, kRocm };  // numbered as in lowbi
 using Features = uint32_t;
 constexpr Features kNoFeatures = 0;
 constexpr Features kAvx2 = 1U << 0;  // with FMA and F16C
+constexpr Features kAvxVnni = 1U << 1;
+constexpr Features kAvx512 = 1U << 2;  // F, BW, DQ, VL and VNNI
+constexpr Features kNeon = 1U << 3;
+constexpr Features kDotProd = 1U << 4;
+constexpr Features kI8mm = 1U << 5;
 // Multiplying a subnormal costs next to nothing more, where other processors turn to microcode.
 constexpr Features kFastSubnormals = 1U << 30;
 constexpr Features kVendorGemm = 1U << 31;  // a GPU maker's library, for this chip
@@ -32,11 +37,12 @@ struct Schedule {
 constexpr int64_t kWorkspaceAlignment = 64;
 
 // Matmul kernels of one order give a row the same bits as each other, whatever else is in the
-// batch.
+// batch, if they also need the same features: see sum_alike().
 enum class SumOrder {
   kUnpromised,
   kReference,
   kInt8Steps,
+  kInt8Anchored,
   kInt8Lanes,
   kFloatColumns,
   kFloatLanes,
@@ -59,6 +65,11 @@ struct Kernel {
   const char* (*launch)(const Problem&, const Launch&) = nullptr;
   SumOrder order = SumOrder::kUnpromised;
 };
+
+// A vector's width changes most orders, but not that of anchored steps.
+LOWBIT_INLINE bool sum_alike(const Kernel<MatmulProblem>& a, const Kernel<MatmulProblem>& b) {
+  return a.order == b.order && (a.needs == b.needs || a.order == SumOrder::kInt8Anchored);
+}
 
 LOWBIT_INLINE double element_count(const Dense& dense) {
   return double(dense.rows) * double(dense.cols);

@@ -1,26 +1,48 @@
-find_package(GTest REQUIRED)
-find_package(Catch2 REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # Debian's libgtest-dev comes with its source.
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -O0)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
-# The kernel tests are built from the library's own objects, so that they can walk its lists.
-add_executable(unit_tests ${lowbit_objects}
+# The kernel tests are built from the library's own objects, so that they can walk its lists. They
+# are not compiled for speed: their time is spent in the library, or in the compiler.
+add_library(unit_objects OBJECT
   unit/bags_test.cpp
   unit/codec_test.cpp
   unit/decode_test.cpp
+  unit/detection_test.cpp
   unit/matmul_test.cpp
   unit/quantize_test.cpp
-  unit/registry_test.cpp
-  unit/runtime_test.cpp)
+  unit/runtime_test.cpp
+  unit/selection_test.cpp)
+target_compile_options(unit_objects PRIVATE -O1)
+target_compile_definitions(unit_objects PRIVATE LOWBIT_HAS_ONEDNN=$<TARGET_EXISTS:lowbit_onednn>)
+target_link_libraries(unit_objects PUBLIC lowbit_options GTest::gtest_main Threads::Threads
+  ${CMAKE_DL_LIBS})
+add_executable(unit_tests ${lowbit_objects})
+target_link_libraries(unit_tests PRIVATE unit_objects)
 # Modules are loaded from beside the code that asks for them.
 set_target_properties(unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_compile_definitions(unit_tests PRIVATE LOWBIT_HAS_ONEDNN=$<TARGET_EXISTS:lowbit_onednn>)
-target_link_libraries(unit_tests PRIVATE lowbit_options GTest::gtest_main Threads::Threads
-  ${CMAKE_DL_LIBS})
 foreach(shard RANGE 3)
   add_test(NAME unit_${shard} COMMAND unit_tests --gtest_brief=1)
   set_tests_properties(unit_${shard} PROPERTIES
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
 endforeach()
 
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  foreach(isa IN LISTS lowbit_isas ITEMS scalar)
+    add_test(NAME symbols_${isa} COMMAND_EXPAND_LISTS COMMAND ${CMAKE_COMMAND} -E env NM=${CMAKE_NM}
+      ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${PROJECT_SOURCE_DIR}/include/lowbit/lowbit.h
+      $<TARGET_FILE:lowbit> "$<$<TARGET_EXISTS:lowbit_${isa}>:${isa};$<TARGET_OBJECTS:lowbit_${isa}>>")
+  endforeach()
+endif()
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+find_package(Catch2 REQUIRED)
 # The ABI tests do not link the library: they reach it through dlopen, as a stranger would.
 add_executable(abi_tests
   abi/exec_test.cpp
@@ -32,15 +54,11 @@ target_compile_definitions(abi_tests PRIVATE LOWBIT_LIBRARY_PATH="$<TARGET_FILE:
 target_link_libraries(abi_tests PRIVATE lowbit_options Catch2::Catch2 ${CMAKE_DL_LIBS})
 add_dependencies(abi_tests lowbit)
 add_test(NAME abi COMMAND abi_tests)
-
-# Neither is compiled for speed: their time is spent in the library, or in the compiler.
-target_compile_options(unit_tests PRIVATE -O1)
 target_compile_options(abi_tests PRIVATE -O0)
 
-if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  add_test(NAME symbols COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh
-    ${PROJECT_SOURCE_DIR}/include/lowbit/lowbit.h $<TARGET_FILE:lowbit>
-    "$<$<TARGET_EXISTS:lowbit_avx2>:avx2;$<TARGET_OBJECTS:lowbit_avx2>>")
+if(LOWBIT_SIMDE_ROOT)
+  add_subdirectory(simde)
+  add_subdirectory(bochs)
 endif()
 add_subdirectory(simt)
 

@@ -9,7 +9,7 @@ refuse() {
 }
 
 declared=$(grep -oP '^LOWBIT_API[^(]*\b\Klowbit_\w+(?=\()' "$header" | sort)
-exported=$(nm -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
+exported=$("${NM:-nm}" -D --defined-only "$library" | awk '$2 != "A" { sub(/@.*/, "", $3); print $3 }' | sort)
 refuse "The exports differ from the header" "$(diff <(echo "$declared") <(echo "$exported"))"
 
 needed=$(readelf -d "$library" | grep -oP 'NEEDED.*\[\K[^]]+')
@@ -21,7 +21,7 @@ isa=$1
 shift
 # The linker keeps any one copy of a shared inline function, so an instruction set's objects must
 # define no code outside its namespace. Nor may they run code when the library is loaded.
-symbols=$(nm --defined-only --demangle "$@")
+symbols=$("${NM:-nm}" --defined-only --demangle "$@")
 refuse "Code built for $isa could be linked into baseline code" \
   "$(grep -E '^\S+ [TW] ' <<<"$symbols" | grep -vE "^\S+ . ([^(]* )?lowbit::$isa::")"
 refuse "Code built for $isa runs at load time" "$(grep _GLOBAL__sub_I <<<"$symbols")"

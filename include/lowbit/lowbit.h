@@ -109,7 +109,10 @@ typedef struct lowbit_context_desc {
   int32_t device_index; /* which GPU; 0 for the CPU */
   int32_t threads;      /* counting the caller, at most 1024; default: the CPUs it may run on */
   int32_t reserved;
-  const char *max_isa; /* "scalar" or "avx2"; default: $LOWBIT_MAX_ISA, else all the CPU has */
+
+  /* Hides wider instruction sets: "scalar"; "avx2", "avx_vnni" or "avx512"; "neon", "dotprod" or
+   * "i8mm". Default: $LOWBIT_MAX_ISA, else all that the CPU has. */
+  const char *max_isa;
 
   /* The text of a file that `lowbit tune` wrote on a device like this one, of at most 1 MiB. It is
    * not kept. Default: the file that $LOWBIT_TUNING_TABLE names, if that is set. */

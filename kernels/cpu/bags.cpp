@@ -266,7 +266,9 @@ int64_t run(const EmbeddingBagProblem& p, const uint8_t* /*workspace*/, int64_t 
   return kNoFault;
 }
 
-Schedule schedule(const EmbeddingBagProblem& p) { return {{kShares, 0.2 * p.values_touched()}}; }
+Schedule schedule(const EmbeddingBagProblem& p) {
+  return {{kShares, 0.2 * kRelativeTime * p.values_touched()}};
+}
 
 }  // namespace
 

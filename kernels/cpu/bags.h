@@ -27,20 +27,6 @@ struct RunOfRows {
 // Sets `pooled`, which has room for kChunk values, to the run's weighted sum or its maximum.
 using Pooler = void (*)(const RunOfRows& run, float* pooled);
 
-// From a vector for each field of the lanes, to those fields in column order. Each four lanes stay
-// among themselves, so the first four of every vector come before the second four of any.
-template <int Fields>
-LOWBIT_INLINE void to_column_order(F32 (&vectors)[Fields]) {
-  for (int done = 1; done < Fields; done *= 2) {
-    F32 zipped[Fields];
-    for (int i = 0; i < Fields / 2; ++i) {
-      zipped[2 * i] = zip_low(vectors[i], vectors[i + Fields / 2]);
-      zipped[2 * i + 1] = zip_high(vectors[i], vectors[i + Fields / 2]);
-    }
-    for (int i = 0; i < Fields; ++i) vectors[i] = zipped[i];
-  }
-}
-
 // For any format.
 void sum_decoded(const RunOfRows& run, float* pooled);
 

@@ -93,13 +93,19 @@ struct Pass {
   const uint8_t* fetch;
 };
 
+// The first of the words that pair_words puts in some four lanes.
+template <int64_t Bytes>
+constexpr int64_t paired_word(int64_t v, int64_t four) {
+  return Bytes >= kVectorBytes ? v / 2 * (kVectorBytes / 2) + four * 8 + v % 2 * 4 : four * 4;
+}
+
 template <int Bits, int Digits, int64_t Bytes>
 void pool_bytes(const Pass& pass, float* pooled) {
   constexpr int kByteFields = 8 / Bits;
   constexpr int kFields = 2 * kByteFields;
   constexpr int64_t kVectors = ceil_div(2 * Bytes, kVectorBytes);
   const FixedScales& fixed = pass.fixed;
-  I32 sums[kVectors][kFields][Digits] = {};
+  PairSums sums[kVectors][kFields][Digits];
   for (int64_t i = 0; i < pass.count; i += 2) {
     prefetch(pass.fetch, pass.offsets[i + kRowsAhead]);
     prefetch(pass.fetch, pass.offsets[i + kRowsAhead + 1]);
@@ -114,7 +120,7 @@ void pool_bytes(const Pass& pass, float* pooled) {
       for (int field = 0; field < kFields; ++field) {
         const auto mask = uint16_t((1 << (field % kByteFields + 1) * Bits) - 1);
         const auto codes = I16((field < kByteFields ? words : words >> 8) & mask);
-        for (int d = 0; d < Digits; ++d) sums[v][field][d] += multiply_pairs(codes, digits[d]);
+        for (int d = 0; d < Digits; ++d) sums[v][field][d].add(codes, digits[d]);
       }
     }
   }
@@ -128,17 +134,18 @@ void pool_bytes(const Pass& pass, float* pooled) {
       float worth = fixed.unit / float(1 << place * Bits);
       values[field] = splat(fixed.bias);
       for (int d = 0; d < Digits; ++d, worth /= kDigit) {
-        const I32 sum = sums[v][field][d] - (place > 0 ? sums[v][field - 1][d] : I32{});
+        const I32 sum =
+            sums[v][field][d].total() - (place > 0 ? sums[v][field - 1][d].total() : I32{});
         values[field] = fma(to_float(sum), splat(worth), values[field]);
       }
     }
-    to_column_order(values);
+    interleave(values);
 #pragma GCC unroll 4
-    for (int64_t quarter = 0; quarter < kVectorBytes / 16; ++quarter) {
-      const int64_t first = paired_word<Bytes>(v, quarter) * kFields;
+    for (int64_t four = 0; four < kFours; ++four) {
+      const int64_t first = paired_word<Bytes>(v, four) * kFields;
       for (int i = 0; i < kFields; ++i) {
         if (first + 4 * i < Bytes * kByteFields)
-          store(pooled + first + 4 * i, four_lanes(values[i], quarter));
+          store(pooled + first + 4 * i, four_lanes(values[i], four));
       }
     }
   }
@@ -161,7 +168,7 @@ LOWBIT_INLINE void pool_from(int64_t at, int64_t bytes, const Pass& whole, float
   }
 }
 
-// As wide as lets the sums stay in 8 registers, though never less than a whole vector of words.
+// As wide as keeps to 8 sums, though never less than a whole vector of words.
 constexpr int64_t widest_pass(int bits, int digits) {
   return max(kVectorBytes * bits / 4 / digits, kVectorBytes / 2);
 }

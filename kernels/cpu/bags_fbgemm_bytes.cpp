@@ -17,6 +17,9 @@ constexpr float kFieldScale[] = {1, 0x1p8F, 0x1p16F, 1};
 // coarsely.
 constexpr int64_t kRowsPerBias = 8;
 
+// A pass takes at least a cache line of each row.
+constexpr int64_t kMostLoads = max<int64_t>(2, kCacheLine / kVectorBytes);
+
 template <bool Weighted>
 class BytePooler {
  public:
@@ -25,9 +28,9 @@ class BytePooler {
 
   // False if a sum is not finite, which the powers of 256 can cause where the values would not.
   LOWBIT_INLINE bool pool(float* pooled) {
-    int64_t at =
-        run_.cols >= 2 * kVectorBytes ? pass<2, true>(0, pooled) : pass<1, true>(0, pooled);
-    while (at + 2 * kVectorBytes <= run_.cols) at = pass<2, false>(at, pooled);
+    int64_t at = run_.cols >= kMostLoads * kVectorBytes ? pass<kMostLoads, true>(0, pooled)
+                                                        : pass<1, true>(0, pooled);
+    while (at + kMostLoads * kVectorBytes <= run_.cols) at = pass<kMostLoads, false>(at, pooled);
     // The last load overlaps the one before, to stay in the row.
     while (at < run_.cols) at = pass<1, false>(min(at, run_.cols - kVectorBytes), pooled);
     return !any(either_is_nan(spoiled_, spoiled_));
@@ -52,6 +55,7 @@ class BytePooler {
         const float weight = Weighted ? run_.weights[i] : 1;
         const F32 scale = splat(load<float>(pair_ + offsets[i]) * weight);
         if constexpr (First) bias += load<float>(pair_ + offsets[i] + 4) * weight;
+        LOWBIT_UNROLL
         for (int64_t j = 0; j < Loads; ++j) {
           const U32 bytes = in_register(load<U32>(codes_ + at + offsets[i] + j * kVectorBytes));
           for (int field = 0; field < 4; ++field) {
@@ -61,14 +65,17 @@ class BytePooler {
         }
       }
       biases_[first / kRowsPerBias] = bias;
+      LOWBIT_UNROLL
       for (int64_t j = 0; j < Loads; ++j) {
         for (int field = 0; field < 4; ++field) sums[j][field] += splat(bias) * kFieldScale[field];
       }
     }
+    LOWBIT_UNROLL
     for (int64_t j = 0; j < Loads; ++j) {
       spoiled_ = fma(sums[j][1] + sums[j][2], F32{}, spoiled_);
       for (int field = 0; field < 4; ++field) sums[j][field] *= 1 / kFieldScale[field];
-      to_column_order(sums[j]);
+      interleave(sums[j]);
+      LOWBIT_UNROLL
       for (int64_t four = 0; four < kLanes; ++four) {
         store(pooled + at + j * kVectorBytes + 4 * four, four_lanes(sums[j][four % 4], four / 4));
       }

@@ -6,7 +6,7 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
-constexpr double kNanosecondsPerValue = 0.4;
+constexpr double kNanosecondsPerValue = 0.4 * kRelativeTime;
 
 // An output this large would only push everything else out of the caches, and reading each line in
 // before overwriting it would double the traffic.

@@ -8,9 +8,7 @@ void widen_floats(DType dtype, const uint8_t* from, int64_t count, float* to) {
     int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) store(to + i, load_vector(type, from + i * kSize));
     if (i == count) return;
-    uint8_t tail[kVectorBytes] = {};
-    copy_short(tail, from + i * kSize, (count - i) * kSize);
-    store(to + i, load_vector(type, tail));
+    store(to + i, load_vector(type, Tail(from + i * kSize, (count - i) * kSize).bytes));
   });
 }
 

@@ -61,7 +61,8 @@ LOWBIT_INLINE const float* floats_of(const Dense& x, int64_t row, int64_t col, i
   return buffer;
 }
 
-enum class Stores { kCached, kStreamed };
+enum class Stores { kCached, kStreamed = kCanStream ? 1 : kCached };
+constexpr int64_t kStreamAlignment = 16;
 
 // Sets out[i...] = vector_at(i) over [begin, end). The last vector may spill past `end`, where the
 // caller's next run will overwrite it, but never past `limit`.
@@ -69,7 +70,7 @@ template <Stores How, class VectorAt>
 LOWBIT_INLINE void fill_floats(float* out, int64_t begin, int64_t end, int64_t limit,
                                VectorAt vector_at) {
   const auto put = [out](int64_t at, F32 values) {
-    if constexpr (How == Stores::kStreamed) return stream(out + at, values);
+    if constexpr (How != Stores::kCached) return stream(out + at, values);
     store(out + at, values);
   };
   int64_t i = begin;
@@ -82,7 +83,7 @@ LOWBIT_INLINE void fill_floats(float* out, int64_t begin, int64_t end, int64_t l
     if (i + kLanes <= limit) {
       put(i, values);
     } else {
-      copy_short(out + i, &values, (limit - i) * int64_t{sizeof(float)});
+      store_short(out + i, values, (limit - i) * int64_t{sizeof(float)});
     }
   }
 }

@@ -11,22 +11,33 @@ extern const Kernel<PackedEmbeddingProblem> kPackedEmbedding;
 extern const Kernel<PrepackProblem> kPrepackCopy;
 }  // namespace cpu
 
-namespace avx2 {
-extern const Kernel<QuantizeProblem> kQuantize;
-extern const Kernel<UpdateProblem> kUpdate;
-extern const Kernel<DequantizeProblem> kDequantize;
-extern const Kernel<EmbeddingProblem> kEmbedding;
-extern const Kernel<EmbeddingBagProblem> kEmbeddingBag;
-extern const Kernel<MatmulProblem> kMatmulI8Tiles;
-extern const Kernel<MatmulProblem> kMatmulI8Staged;
-extern const Kernel<MatmulProblem> kMatmulI8Nibbles;
-extern const Kernel<MatmulProblem> kMatmulF32Tiles;
-extern const Kernel<MatmulProblem> kMatmulF32Staged;
-extern const Kernel<MatmulProblem> kMatmulF32Panels;
-extern const Kernel<MatmulProblem> kMatmulFp8Rows;
-extern const Kernel<MatmulProblem> kMatmulFp8Bits;
-extern const Kernel<MatmulProblem> kMatmulOneDnn;
-extern const Kernel<PrepackProblem> kPrepackTiles;
-}  // namespace avx2
+#define LOWBIT_INT8_RECORDS                           \
+  extern const Kernel<MatmulProblem> kMatmulI8Tiles;  \
+  extern const Kernel<MatmulProblem> kMatmulI8Staged; \
+  extern const Kernel<MatmulProblem> kMatmulI8Nibbles;
+
+#define LOWBIT_ISA_RECORDS                                \
+  LOWBIT_INT8_RECORDS                                     \
+  extern const Kernel<QuantizeProblem> kQuantize;         \
+  extern const Kernel<UpdateProblem> kUpdate;             \
+  extern const Kernel<DequantizeProblem> kDequantize;     \
+  extern const Kernel<EmbeddingProblem> kEmbedding;       \
+  extern const Kernel<EmbeddingBagProblem> kEmbeddingBag; \
+  extern const Kernel<MatmulProblem> kMatmulF32Tiles;     \
+  extern const Kernel<MatmulProblem> kMatmulF32Staged;    \
+  extern const Kernel<MatmulProblem> kMatmulF32Panels;    \
+  extern const Kernel<MatmulProblem> kMatmulFp8Rows;      \
+  extern const Kernel<MatmulProblem> kMatmulFp8Bits;      \
+  extern const Kernel<MatmulProblem> kMatmulOneDnn;       \
+  extern const Kernel<PrepackProblem> kPrepackTiles;
+
+// clang-format off
+namespace avx2 { LOWBIT_ISA_RECORDS }
+namespace avx_vnni { LOWBIT_INT8_RECORDS }
+namespace avx512 { LOWBIT_ISA_RECORDS }
+namespace neon { LOWBIT_ISA_RECORDS }
+namespace dotprod { LOWBIT_INT8_RECORDS }
+namespace i8mm { extern const Kernel<MatmulProblem> kMatmulI8Staged; }
+// clang-format on
 
 }  // namespace lowbit

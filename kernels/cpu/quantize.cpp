@@ -10,7 +10,7 @@ const char* why_not(const QuantizeProblem& p) {
 }
 
 Schedule schedule(const QuantizeProblem& p) {
-  return {{p.out.rows / p.out.group_rows, 0.7 * element_count(p.x)}};
+  return {{p.out.rows / p.out.group_rows, 0.7 * kRelativeTime * element_count(p.x)}};
 }
 
 int64_t run(const QuantizeProblem& p, const uint8_t* /*workspace*/, int64_t begin, int64_t end) {

@@ -1,13 +1,14 @@
-// The vector vocabulary of the instruction set that this file is being compiled for.
+// The vector vocabulary of the instruction set that this file is being compiled for: its own
+// primitives, which avx2/primitives.h describes, and what can be built from anyone's.
 #pragma once
 
 #include <type_traits>
 
-#if defined(__AVX2__)
-#include "kernels/cpu/avx2/primitives.h"
-#else
-#error "The shared CPU loops need an instruction set's flags: see lowbit_add_isa in CMake"
+#ifndef LOWBIT_ISA
+#error "The shared CPU loops need an instruction set's flags: see cmake/isas.cmake"
 #endif
+
+#include LOWBIT_PRIMITIVES
 
 namespace lowbit::LOWBIT_ISA {
 
@@ -27,26 +28,82 @@ LOWBIT_INLINE void with_count(int64_t count, Visit visit) {
   visit(std::integral_constant<int64_t, Most>{});
 }
 
+// For code that takes either one number for every lane, or a vector of them.
+template <class T>
+LOWBIT_INLINE auto as_vector(T value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return splat(value);
+  } else {
+    return value;
+  }
+}
+
 LOWBIT_INLINE F32 magnitude_of(F32 value) { return F32(U32(value) & ~kFloatSign); }
 
-// memcpy for less than a vector, where a call would cost more than the copy.
-LOWBIT_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
-  bytes &= kVectorBytes - 1;  // changes nothing, but lets the compiler see the bound
-  auto* target = static_cast<uint8_t*>(to);
-  const auto* source = static_cast<const uint8_t*>(from);
-  if (bytes >= 8) {
-    for (int64_t at = 0; at + 8 < bytes && at < kVectorBytes - 8; at += 8) {
-      std::memcpy(target + at, source + at, 8);
+// table[index] for each byte; the table has 16 entries.
+LOWBIT_INLINE U8 look_up(const void* table, U8 index) {
+  return pick_bytes(splat_sixteen(table), index);
+}
+
+LOWBIT_INLINE I32 byte_of_lanes(U32 lanes, int byte) {
+  if (byte == 0 || byte == 3) return I32(byte == 0 ? lanes & 0xFFU : lanes >> 24);
+  return I32(pick_bytes(U8(lanes), U8((U32(lane_numbers()) & 3) * 4 + (0x80808000U + byte))));
+}
+
+// From a vector for each field of the lanes, to those fields in lane order. Each four lanes stay
+// among themselves, so the first four of every vector come before the second four of any.
+template <int Fields>
+LOWBIT_INLINE void interleave(F32 (&vectors)[Fields]) {
+  LOWBIT_UNROLL
+  for (int done = 1; done < Fields; done *= 2) {
+    F32 zipped[Fields];
+    for (int i = 0; i < Fields / 2; ++i) {
+      zipped[2 * i] = zip_low(vectors[i], vectors[i + Fields / 2]);
+      zipped[2 * i + 1] = zip_high(vectors[i], vectors[i + Fields / 2]);
     }
-    std::memcpy(target + bytes - 8, source + bytes - 8, 8);
-  } else if (bytes >= 4) {
-    std::memcpy(target, source, 4);
-    std::memcpy(target + bytes - 4, source + bytes - 4, 4);
-  } else if (bytes > 0) {
-    target[0] = source[0];
-    target[bytes / 2] = source[bytes / 2];
-    target[bytes - 1] = source[bytes - 1];
+    for (int i = 0; i < Fields; ++i) vectors[i] = zipped[i];
   }
+}
+
+// Lane i of words[j] is the j-th 32-bit word at from + i * stride.
+LOWBIT_INLINE void load_transposed(const uint8_t* from, int64_t stride, U32 (&words)[4]) {
+  F32 rows[4];
+  for (int64_t i = 0; i < 4; ++i) rows[i] = load_fours(from + i * stride, 4 * stride);
+  interleave(rows);
+  for (int64_t i = 0; i < 4; ++i) words[i] = U32(rows[i]);
+}
+
+// Within each four lanes, lane i is those four of vectors[i], combined.
+template <class Combine>
+LOWBIT_INLINE F32 combine_four_vectors(const F32* vectors, Combine combine) {
+  const auto of_two = [&](F32 a, F32 b) { return combine(zip_low(a, b), zip_high(a, b)); };
+  return of_two(of_two(vectors[0], vectors[2]), of_two(vectors[1], vectors[3]));
+}
+
+// Lane i is all of vectors[i]'s lanes, combined.
+template <class Combine>
+LOWBIT_INLINE F32 combine_lanes_of_each(const F32 (&vectors)[kLanes], Combine combine) {
+  F32 parts[kFours];
+  LOWBIT_UNROLL
+  for (int64_t i = 0; i < kFours; ++i) parts[i] = combine_four_vectors(vectors + 4 * i, combine);
+  return combine_fours_of_each(parts, combine);
+}
+
+LOWBIT_INLINE FourFloats sum_of_fours(F32 value) {
+  FourFloats sum = four_lanes(value, 0);
+  LOWBIT_UNROLL
+  for (int64_t i = 1; i < kFours; ++i) sum += four_lanes(value, i);
+  return sum;
+}
+
+LOWBIT_INLINE float sum_of_lanes(F32 value) {
+  const FourFloats four = sum_of_fours(value);
+  return (four[0] + four[2]) + (four[1] + four[3]);
+}
+
+// The sum of each vector's lanes, all four taken in the same order.
+LOWBIT_INLINE FourFloats sums_of_lanes(const F32 (&vectors)[4]) {
+  return sum_of_fours(combine_four_vectors(vectors, [](F32 a, F32 b) { return a + b; }));
 }
 
 }  // namespace lowbit::LOWBIT_ISA

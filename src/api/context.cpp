@@ -37,20 +37,20 @@ std::string read_tuning_file(const char* path) {
 // kind.
 bool is_for_kind(std::string_view table, Device device) {
   const auto names = [&](Device gpu) {
-    return table.find(std::string("\ndevice ") + name_of(gpu) + " ") != std::string_view::npos;
+    return device_of_table(table).starts_with(std::string(name_of(gpu)) + " ");
   };
   return device == Device::kCpu ? !names(Device::kCuda) && !names(Device::kRocm) : names(device);
 }
 
-std::string forced_kernels(Device device) {
-  std::string own;
+std::vector<std::string_view> forced_kernels(Device device) {
+  std::vector<std::string_view> own;
   for (std::string_view rest = environment("LOWBIT_KERNEL"); !rest.empty();) {
     const std::string_view name = rest.substr(0, rest.find(','));
     rest.remove_prefix(min(name.size() + 1, rest.size()));
     const Device kind = name.ends_with(".cuda")   ? Device::kCuda
                         : name.ends_with(".rocm") ? Device::kRocm
                                                   : Device::kCpu;
-    if (kind == device) own.append(name).append(",");
+    if (kind == device) own.push_back(name);
   }
   return own;
 }
@@ -72,7 +72,7 @@ lowbit_context* make_context(const lowbit_context_desc& desc) {
          kMostThreads);
   }
   const bool verbose = std::string_view(environment("LOWBIT_VERBOSE")) == "1";
-  const std::string forced = forced_kernels(placement.device);
+  const auto forced = forced_kernels(placement.device);
   const char* modules = or_environment(desc.module_path, "LOWBIT_MODULE_PATH");
   if (placement.device != Device::kCpu) {
     if (desc.threads > 1 || desc.max_isa != nullptr) {
@@ -83,10 +83,11 @@ lowbit_context* make_context(const lowbit_context_desc& desc) {
     load_tuning(registry, desc, placement);
     return new lowbit_context{placement, std::move(gpu), std::move(registry), ThreadPool(1), {}};
   }
-  Features features = detect_features();
+  Features features = detect_features() & compiled_features();
   const char* max_isa = or_environment(desc.max_isa, "LOWBIT_MAX_ISA");
   if (*max_isa != '\0') features &= features_up_to(max_isa);
-  Registry registry(cpu_kernels(), features, cpu_name(features), forced, verbose);
+  Registry registry(cpu_kernels(), features, cpu_model() + " " + widest_isa(features), forced,
+                    verbose);
   load_tuning(registry, desc, placement);
   const int threads = desc.threads > 0 ? desc.threads : min(usable_cpus(), kMostThreads);
   return new lowbit_context{placement, nullptr, std::move(registry), ThreadPool(threads),

@@ -4,10 +4,41 @@
 #include "kernels/reference/kernels.h"
 
 #ifdef LOWBIT_HAS_AVX2
-#define LOWBIT_EACH_ISA(kernel) &avx2::kernel,
+#define LOWBIT_AVX2(kernel) &avx2::kernel,
 #else
-#define LOWBIT_EACH_ISA(kernel)
+#define LOWBIT_AVX2(kernel)
 #endif
+#ifdef LOWBIT_HAS_AVX_VNNI
+#define LOWBIT_AVX_VNNI(kernel) &avx_vnni::kernel,
+#else
+#define LOWBIT_AVX_VNNI(kernel)
+#endif
+#ifdef LOWBIT_HAS_AVX512
+#define LOWBIT_AVX512(kernel) &avx512::kernel,
+#else
+#define LOWBIT_AVX512(kernel)
+#endif
+#ifdef LOWBIT_HAS_NEON
+#define LOWBIT_NEON(kernel) &neon::kernel,
+#else
+#define LOWBIT_NEON(kernel)
+#endif
+#ifdef LOWBIT_HAS_DOTPROD
+#define LOWBIT_DOTPROD(kernel) &dotprod::kernel,
+#else
+#define LOWBIT_DOTPROD(kernel)
+#endif
+#ifdef LOWBIT_HAS_I8MM
+#define LOWBIT_I8MM(kernel) &i8mm::kernel,
+#else
+#define LOWBIT_I8MM(kernel)
+#endif
+
+// The widest first, since that wins a tie.
+#define LOWBIT_EACH_ISA(kernel) LOWBIT_AVX512(kernel) LOWBIT_AVX2(kernel) LOWBIT_NEON(kernel)
+#define LOWBIT_EACH_DOT(kernel) \
+  LOWBIT_AVX512(kernel)         \
+  LOWBIT_AVX_VNNI(kernel) LOWBIT_AVX2(kernel) LOWBIT_DOTPROD(kernel) LOWBIT_NEON(kernel)
 
 namespace lowbit {
 namespace {
@@ -26,9 +57,10 @@ constexpr const Kernel<PackedEmbeddingProblem>* kPackedEmbedding[] = {
 constexpr const Kernel<EmbeddingBagProblem>* kEmbeddingBag[] = {
     LOWBIT_EACH_ISA(kEmbeddingBag) &reference::kEmbeddingBag};
 constexpr const Kernel<MatmulProblem>* kMatmul[] = {
-    LOWBIT_EACH_ISA(kMatmulI8Tiles)
-    LOWBIT_EACH_ISA(kMatmulI8Staged)
-    LOWBIT_EACH_ISA(kMatmulI8Nibbles)
+    LOWBIT_EACH_DOT(kMatmulI8Tiles)
+    LOWBIT_I8MM(kMatmulI8Staged)
+    LOWBIT_EACH_DOT(kMatmulI8Staged)
+    LOWBIT_EACH_DOT(kMatmulI8Nibbles)
     LOWBIT_EACH_ISA(kMatmulF32Tiles)
     LOWBIT_EACH_ISA(kMatmulF32Staged)
     LOWBIT_EACH_ISA(kMatmulF32Panels)
@@ -46,5 +78,11 @@ constexpr KernelLists kLists = {{kQuantize, kUpdate, kDequantize, kEmbedding, kP
 }  // namespace
 
 const KernelLists& cpu_kernels() { return kLists; }
+
+Features compiled_features() {
+  Features all = kNoFeatures;
+  kLists.for_each([&](const auto& kernel) { all |= kernel.needs; });
+  return all;
+}
 
 }  // namespace lowbit

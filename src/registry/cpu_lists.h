@@ -8,4 +8,7 @@ namespace lowbit {
 
 const KernelLists& cpu_kernels();
 
+// Those that any kernel of this build needs.
+Features compiled_features();
+
 }  // namespace lowbit

@@ -29,20 +29,18 @@ const char* known_name(const KernelLists& kernels, std::string_view name) {
 }  // namespace
 
 Registry::Registry(const KernelLists& kernels, Features features, std::string device_name,
-                   std::string_view forced, bool verbose)
+                   const std::vector<std::string_view>& forced, bool verbose)
     : kernels_(kernels),
       features_(features),
       device_name_(std::move(device_name)),
       tuning_(device_name_, kernels.of<MatmulProblem>()),
       verbose_(verbose) {
-  while (!forced.empty()) {
-    const size_t comma = min(forced.find(','), forced.size());
-    const char* name = known_name(kernels, forced.substr(0, comma));
+  for (const std::string_view given : forced) {
+    const char* name = known_name(kernels, given);
     if (const char* rival = forced_for(operation_of(name))) {
       fail(LOWBIT_INVALID_ARGUMENT, "LOWBIT_KERNEL names both %s and %s", rival, name);
     }
     forced_.push_back(name);
-    forced.remove_prefix(min(comma + 1, forced.size()));
   }
 }
 
@@ -56,18 +54,19 @@ const char* Registry::kernel_name(int64_t index) const {
 }
 
 Layout Registry::fastest_layout(const Matrix& matrix) const {
-  return (features_ & kAvx2) != 0 && is_worth_tiling(matrix) ? Layout::kTiles : matrix.layout;
+  return (features_ & (kAvx2 | kNeon)) != 0 && is_worth_tiling(matrix) ? Layout::kTiles
+                                                                       : matrix.layout;
 }
 
 Choice<MatmulProblem> Registry::best(const MatmulProblem& problem) const {
-  SumOrder order = SumOrder::kUnpromised;
+  const Kernel<MatmulProblem>* model = nullptr;
   const auto allowed = [&](const Kernel<MatmulProblem>& kernel) {
-    return order == SumOrder::kUnpromised || kernel.order == order;
+    return model == nullptr || sum_alike(kernel, *model);
   };
   if (problem.batch_invariant) {
     MatmulProblem typical = problem;
     typical.out.rows = kTypicalBatch;
-    order = cheapest(typical, allowed).kernel->order;
+    model = cheapest(typical, allowed).kernel;
   }
   const Kernel<MatmulProblem>* tuned = tuning_.find(problem);
   if (tuned != nullptr && allowed(*tuned) && why_not(*tuned, problem) == nullptr) {

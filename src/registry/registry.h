@@ -23,9 +23,8 @@ struct Choice {
 
 class Registry {
  public:
-  // `forced` is a list of kernel names, separated by commas; it may be empty.
   Registry(const KernelLists& kernels, Features features, std::string device_name,
-           std::string_view forced, bool verbose);
+           const std::vector<std::string_view>& forced, bool verbose);
 
   // What a tuning table must be for.
   const char* device_name() const { return device_name_.c_str(); }

@@ -66,8 +66,8 @@ bool read_number(std::string_view text, Number& number, int base = 10) {
   return error == std::errc() && end == text.data() + text.size();
 }
 
-// Checks all but the entries, and gives the device that they are for.
-std::string_view check_frame(std::span<const std::string_view> lines) {
+// Checks the first line and the last.
+void check_frame(std::span<const std::string_view> lines) {
   if (lines.empty() || !lines[0].starts_with(kMagic)) {
     fail(LOWBIT_INVALID_ARGUMENT,
          "this is no tuning table: it does not start with \"lowbit-tuning\"");
@@ -84,11 +84,6 @@ std::string_view check_frame(std::span<const std::string_view> lines) {
   if (crc != crc32_of(lines.first(lines.size() - 1))) {
     fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is damaged: its checksum does not match");
   }
-  std::string_view device = lines[1];
-  if (take(device, ' ') != "device") {
-    fail(LOWBIT_INVALID_ARGUMENT, "the tuning table's second line names no device");
-  }
-  return device;
 }
 
 // Takes the next word, and gives its place among `words`.
@@ -115,11 +110,17 @@ Activations tuned_activations(const MatmulProblem& p) {
 
 }  // namespace
 
+std::string_view device_of_table(std::string_view text) {
+  take(text, '\n');
+  std::string_view line = take(text, '\n');
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  return take(line, ' ') == "device" ? line : std::string_view();
+}
+
 TuningTable::TuningTable(std::string_view device, KernelList<MatmulProblem> kernels)
     : kernels_(kernels) {
-  const std::string line = "\ndevice " + std::string(device) + "\n";
   for (const std::string_view text : kBuiltInTables) {
-    if (text.substr(0, 200).find(line) != std::string_view::npos) add(text, device);
+    if (device_of_table(text) == device) add(text, device);
   }
 }
 
@@ -128,7 +129,11 @@ void TuningTable::add(std::string_view text, std::string_view device) {
     fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is larger than the limit of 1 MiB");
   }
   const std::vector<std::string_view> lines = lines_of(text);
-  if (const std::string_view theirs = check_frame(lines); theirs != device) {
+  check_frame(lines);
+  const std::string_view theirs = device_of_table(text);
+  if (theirs.empty())
+    fail(LOWBIT_INVALID_ARGUMENT, "the tuning table's second line names no device");
+  if (theirs != device) {
     fail(LOWBIT_UNSUPPORTED, "the tuning table is for \"%.*s\", but this device is \"%.*s\"",
          shown(theirs), theirs.data(), shown(device), device.data());
   }

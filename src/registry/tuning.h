@@ -9,6 +9,9 @@
 
 namespace lowbit {
 
+// What a table's second line names; empty if it names nothing.
+std::string_view device_of_table(std::string_view text);
+
 class TuningTable {
  public:
   // Starts with the compiled-in entries for this device, if there are any.

@@ -1,72 +1,99 @@
 #include "src/runtime/cpu.h"
 
 #include <sched.h>
-#include <strings.h>
 
 #include <cstdio>
 #include <thread>
 
-#include "src/failure.h"
-
-#ifdef __x86_64__
+#if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace lowbit {
 
-#ifdef __x86_64__
+#if defined(__x86_64__)
+
 namespace {
 
-constexpr unsigned kZenFamily = 23;
-
-unsigned family_of(unsigned id) { return (id >> 8 & 0xF) + (id >> 20 & 0xFF); }
-
-}  // namespace
-#endif
-
-Features detect_features() {
-#ifdef __x86_64__
+struct Leaf {
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
-  constexpr unsigned kWanted = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
-  if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || (ecx & kWanted) != kWanted) return kNoFeatures;
 
-  constexpr unsigned kSavesXmmAndYmm = 0b110;
-  asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
-  if ((eax & kSavesXmmAndYmm) != kSavesXmmAndYmm) return kNoFeatures;
-
-  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0 && (ebx & bit_AVX2) != 0) {
-    __cpuid(0, eax, ebx, ecx, edx);
-    const bool is_amd = ebx == signature_AMD_ebx;
-    __cpuid(1, eax, ebx, ecx, edx);
-    return kAvx2 | (is_amd && family_of(eax) >= kZenFamily ? kFastSubnormals : kNoFeatures);
+  explicit Leaf(unsigned leaf, unsigned part = 0) {
+    __get_cpuid_count(leaf, part, &eax, &ebx, &ecx, &edx);
   }
-#endif
-  return kNoFeatures;
+};
+
+unsigned family_of(unsigned id) { return (id >> 8 & 0xF) + (id >> 20 & 0xFF); }
+
+}  // namespace
+
+Features detect_features() {
+  constexpr unsigned kZenFamily = 23;
+  const Leaf first(1);
+  const Leaf seventh(7);
+  Cpuid cpuid = {.leaf1_ecx = first.ecx,
+                 .leaf7_ebx = seventh.ebx,
+                 .leaf7_ecx = seventh.ecx,
+                 .leaf7_1_eax = seventh.eax >= 1 ? Leaf(7, 1).eax : 0,
+                 .saved_state = 0,
+                 .is_zen = Leaf(0).ebx == signature_AMD_ebx && family_of(first.eax) >= kZenFamily};
+  if ((first.ecx & bit_OSXSAVE) != 0) {
+    asm volatile("xgetbv" : "=a"(cpuid.saved_state) : "c"(0) : "edx");
+  }
+  return features_of(cpuid);
 }
 
-Features features_up_to(const char* isa) {
-  if (strcasecmp(isa, "scalar") == 0) return kNoFeatures;
-  if (strcasecmp(isa, "avx2") == 0) return kAvx2 | kFastSubnormals;
-  fail(LOWBIT_INVALID_ARGUMENT, "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar or avx2",
-       isa);
-}
-
-std::string cpu_name(Features features) {
-  char model[48] = "unknown";
-#ifdef __x86_64__
-  unsigned id = 0;
-  unsigned unused[3];
-  unsigned vendor[3];
-  __cpuid(0, id, vendor[0], vendor[2], vendor[1]);
-  __cpuid(1, id, unused[0], unused[1], unused[2]);
-  std::snprintf(model, sizeof model, "%.12s-%u-%u", reinterpret_cast<const char*>(vendor),
+std::string cpu_model() {
+  const Leaf maker(0);
+  const unsigned letters[] = {maker.ebx, maker.edx, maker.ecx};
+  const unsigned id = Leaf(1).eax;
+  char model[48];
+  std::snprintf(model, sizeof model, "%.12s-%u-%u", reinterpret_cast<const char*>(letters),
                 family_of(id), (id >> 4 & 0xF) | (id >> 12 & 0xF0));
-#endif
-  return std::string(model) + ((features & kAvx2) != 0 ? " avx2" : " scalar");
+  return model;
 }
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+
+Features detect_features() { return features_of_sysctl(sysctlbyname); }
+
+std::string cpu_model() {
+  char model[64] = {};
+  size_t size = sizeof model - 1;
+  const bool known = sysctlbyname("machdep.cpu.brand_string", model, &size, nullptr, 0) == 0;
+  return known ? model : "unknown";
+}
+
+#elif defined(__aarch64__) && defined(__linux__)
+
+// These are what every core has, where they differ.
+Features detect_features() { return features_of_hwcaps(getauxval(AT_HWCAP), getauxval(AT_HWCAP2)); }
+
+// The first core's, so that the name does not follow the thread from big cores to little ones.
+std::string cpu_model() {
+  FILE* file = std::fopen("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1", "re");
+  if (file == nullptr) return "unknown";
+  unsigned long long id = 0;
+  const bool known = std::fscanf(file, "%llx", &id) == 1;
+  std::fclose(file);
+  char model[48];
+  std::snprintf(model, sizeof model, "Arm-%02llx-%03llx", id >> 24 & 0xFF, id >> 4 & 0xFFF);
+  return known ? model : "unknown";
+}
+
+#else
+
+Features detect_features() { return kNoFeatures; }
+std::string cpu_model() { return "unknown"; }
+
+#endif
 
 int usable_cpus() {
 #ifdef __linux__

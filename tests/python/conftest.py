@@ -1,4 +1,5 @@
 import os
+import platform
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,13 @@ import pytest
 import lowbit
 from helpers import run_on
 
-ISAS = ["scalar", "avx2"]
+ARM = platform.machine() in ("aarch64", "arm64")
+ISAS = ["scalar", *(["neon", "dotprod", "i8mm"] if ARM else ["avx2", "avx_vnni", "avx512"])]
 SHIMS = {"cuda": "sm_89", "rocm": "gfx942"}
+# An emulator runs only what it is there for, and must have it.
+EMULATED = os.environ.get("LOWBIT_TEST_ISAS")
+if EMULATED:
+    ISAS, SHIMS = EMULATED.split(","), {}
 
 
 @pytest.fixture
@@ -27,6 +33,7 @@ def configure(monkeypatch):
 def use_isa(name, configure):
     configure(LOWBIT_MAX_ISA=name)
     if not lowbit.device_name().endswith(name):
+        assert not EMULATED, f"{lowbit.device_name()} has no {name}"
         pytest.skip(f"this CPU has no {name}")
     return name
 

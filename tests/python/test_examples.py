@@ -29,8 +29,8 @@ def test_the_demo_reports_every_format(tmp_path):
     assert "embed.weight, 100 x 64 bfloat16" in result.stdout
     rows = [line for line in result.stdout.splitlines() if "%" in line]
     assert len(rows) == 2 * 27
-    isa = "avx2" if "quantize.avx2" in lowbit.kernels() else "reference"
-    assert all(row.endswith(isa) for row in rows)
+    is_scalar = lowbit.device_name().endswith("scalar")
+    assert all(row.endswith("reference") == is_scalar for row in rows)
 
 
 @pytest.mark.parametrize(("content", "cause"), [(None, "no such file"), (b"junk", "not a whole")])

@@ -147,19 +147,19 @@ TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
       for (const int64_t n : {0, 1, 9, 15, 16, 47, 63, 130}) {
         SCOPED_TRACE(std::string(format) + ", M " + std::to_string(m) + ", N " + std::to_string(n));
         // The shim is slow, so it gets every fifth.
-        if (++seed % 5 != 0 && on_gpu()) continue;
+        if (++seed % (on_gpu() ? 5 : one_in()) != 0) continue;
         check({format, n, 250, int32_t(1 + seed % 3), {seed % 2 * 5, seed % 2}, seed}, m);
       }
     }
   }
   for (const char* format :
        {"int4:group=32", "int4:group=96,zeros=yes", "mx4", "fbgemm", "fp8_e4m3"}) {
-    check({format, 79, on_gpu() ? 2100 : 8300, LOWBIT_BF16, {}, 3}, 6);
+    check({format, one_in() > 1 ? 17 : 79, on_gpu() ? 2100 : 8300, LOWBIT_BF16, {}, 3}, 6);
   }
   for (const char* format : {"int8:zeros=yes", "fp8_e4m3fnuz"}) {
-    check({format, 130, 1100, LOWBIT_F16, {}, 5}, 18);
+    check({format, one_in() > 1 ? 50 : 130, 1100, LOWBIT_F16, {}, 5}, 18);
   }
-  check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
+  if (one_in() == 1) check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
 }
 
 // Every byte of codes is `byte`, every zero point its opposite, and every scale 1.
@@ -231,6 +231,29 @@ TEST_P(Matmul, IsRightForEveryFp8CodeAndAnySizeOfX) {
   if (!took_a_case()) GTEST_SKIP() << "it does not take FP8";
 }
 
+// Integer kernels multiply x's scale by more than the values are, on the way to a sum.
+TEST_P(Matmul, IsRightForRowsOfAnySizeSideBySide) {
+  const Plain x = normal(LOWBIT_F32, 5, 600);
+  for (int64_t i = 0; i < x.rows * x.cols; ++i) {
+    constexpr int kExponents[] = {125, 0, 112, -60, 104};
+    x.set(i / x.cols, i % x.cols,
+          std::ldexp(x.get(i / x.cols, i % x.cols), kExponents[i / x.cols]));
+  }
+  const Plain small = normal(LOWBIT_F32, 32, x.cols);
+  for (int64_t i = 0; i < small.rows * small.cols; ++i) {
+    small.set(i / x.cols, i % x.cols, small.get(i / x.cols, i % x.cols) * 1e-6F);
+  }
+  for (const char* format : {"int4:group=32,scale=f32", "int8:zeros=yes,scale=f32", "mx4"}) {
+    const Quantized source = quantized(scalar, small, format);
+    for (const Quantized& weights : {source, prepacked(context, source)}) {
+      const Plain out(LOWBIT_F32, x.rows, small.rows);
+      if (!run(lowbit_matmul, matmul_args(x, weights, out, LOWBIT_ACTIVATIONS_INT8))) continue;
+      expect_product(out, rounded_to_int8(x), Expected(scalar, source, format, true), nullptr);
+    }
+  }
+  if (!took_a_case()) GTEST_SKIP() << "it takes none of these formats with int8 activations";
+}
+
 TEST_P(Matmul, ANaNWeightReachesItsOwnColumn) {
   for (const char* format : {"fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2", "int4:group=32"}) {
     const Plain values = normal(LOWBIT_F32, 16, 1024);
@@ -278,8 +301,9 @@ TEST_P(Matmul, GivesARowTheSameBitsAsItsOrderInAnyBatch) {
     }
     for (const auto* other : kernels) {
       for (const int64_t m : {2, 17, 256}) {
+        if (m > 17 && one_in() > 1) break;
         // The shim is slow, so there the others get only a small batch.
-        if (other->order != kernel->order || (on_gpu() && other != kernel && m > 2)) break;
+        if (!sum_alike(*other, *kernel) || (on_gpu() && other != kernel && m > 2)) break;
         const Plain x = normal(LOWBIT_F16, m, 600);
         const Plain out(LOWBIT_F32, m, 32);
         if (!run(lowbit_matmul, matmul_args(x, weights, out, activations), LOWBIT_OK, other->name))

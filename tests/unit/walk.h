@@ -15,6 +15,17 @@ namespace support {
 
 constexpr bool kHasOneDnn = LOWBIT_HAS_ONEDNN != 0;
 
+inline std::string isa_of(const Context& context) {
+  const std::string name = lowbit_context_device_name(context.get());
+  return name.substr(name.rfind(' ') + 1);
+}
+
+// For emulators: LOWBIT_TEST_ONE_IN=N leaves one in every N of a long list of cases.
+inline int64_t one_in() {
+  const char* number = std::getenv("LOWBIT_TEST_ONE_IN");
+  return number != nullptr ? std::stoll(number) : 1;
+}
+
 // The CPU's kernels, or with LOWBIT_TEST_DEVICE those of the shim that LOWBIT_MODULE_PATH names.
 inline Context context_under_test() {
   const char* device = std::getenv("LOWBIT_TEST_DEVICE");
@@ -145,9 +156,10 @@ template <class Visit>
 void for_each_case(int64_t rows, Visit visit) {
   constexpr Placement kPlacements[] = {{0, 0}, {3, 1}, {8, 0}, {0, 2}};
   std::mt19937 random(7);
+  int64_t count = 0;
   for (const std::string& format : every_format()) {
     for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248, 1344}) {
-      if (!can_hold(format, rows, cols)) continue;
+      if (++count % one_in() != 0 || !can_hold(format, rows, cols)) continue;
       const Case c = {format,
                       rows,
                       cols,

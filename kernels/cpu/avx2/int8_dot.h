@@ -13,24 +13,33 @@
 // Sums start at -middle * sum(x), which centres the operands at no cost.
 #pragma once
 
-#include "kernels/codec/tiles.h"
-#include "kernels/cpu/avx2/primitives.h"
+#include "kernels/cpu/matmul/int8_rows.h"
 
 namespace lowbit::avx2 {
 
-constexpr int64_t kInt8TileM = 4;
+constexpr Features kDotFeatures = kAvx2;
+constexpr SumOrder kDotOrder = SumOrder::kInt8Steps;
+constexpr int64_t kStagedPanels = 1;  // how many i8_staged multiplies at once
 
 // Widths that share their arithmetic share a dot product.
-constexpr int dot_bits(int bits) { return max(bits, 4); }
+LOWBIT_INLINE constexpr int dot_bits(int bits) { return max(bits, 4); }
+
+LOWBIT_INLINE constexpr DotCost dot_cost(int bits) {
+  constexpr double kFromFourBits[] = {0.036, 0.043, 0.046, 0.059, 0.058};
+  return {kFromFourBits[dot_bits(bits) - 4], 0.008, 0.033};
+}
 
 template <int Bits>
 struct Int8Dot {
   // x as the multiplies want it: a word for each quad, or two at 8 bits, and then the start.
   static constexpr int kStart = Bits == 8 ? 2 * kStepQuads : kStepQuads;
   static constexpr int kWords = kStart + 1;
+  static constexpr bool kFlipsOperands = false;
+  static constexpr int64_t kAlignment = alignof(int32_t);
 
-  // Gives the sum of the codes.
-  LOWBIT_INLINE static int32_t make_words(const int8_t* codes, int middle, int32_t* words) {
+  // Gives the sum of the codes. Other instruction sets round the scale.
+  LOWBIT_INLINE static int32_t make_words(const int8_t* codes, float& /*scale*/, int middle,
+                                          int32_t* words) {
     const auto bytes = load<__m256i>(codes);
     const __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
     __m128i sums = _mm_add_epi16(low_half(pairs), high_half(pairs));
@@ -49,9 +58,12 @@ struct Int8Dot {
     return low + high;
   }
 
-  // operands(quad, v) and word(m, index) give vectors; done(m, v, sums) takes each result.
-  template <int64_t Rows, int64_t Vectors, class Operands, class Word, class Done>
-  LOWBIT_INLINE static void multiply(Operands operands, Word word, Done done) {
+  // totals[m][v] += dot(operands(each quad, v), x(m).words) * x(m).scale * scale(v). x's fields are
+  // numbers, or vectors if its lanes differ.
+  template <int64_t Rows, int64_t Vectors, class Operands, class X, class Scale>
+  LOWBIT_INLINE static void multiply(Operands operands, X x, Scale scale,
+                                     F32 (&totals)[Rows][Vectors]) {
+    const auto word = [&](int64_t m, int i) { return as_vector(x(m).words[i]); };
     using Sum = std::conditional_t<Bits == 4, I16, I32>;
     Sum sums[Rows][Vectors];
     LOWBIT_UNROLL
@@ -73,7 +85,9 @@ struct Int8Dot {
     }
     LOWBIT_UNROLL
     for (int64_t m = 0; m < Rows; ++m) {
-      for (int64_t v = 0; v < Vectors; ++v) done(m, v, widened(sums[m][v]));
+      for (int64_t v = 0; v < Vectors; ++v) {
+        totals[m][v] = fma(to_float(widened(sums[m][v])), scale(v) * x(m).scale, totals[m][v]);
+      }
     }
   }
 

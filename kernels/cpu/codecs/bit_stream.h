@@ -95,9 +95,7 @@ LOWBIT_INLINE void unpack_stream(const uint8_t* stream, int64_t count, uint8_t* 
     store(codes + i, map(unpack_vector<Bits>(stream)));
   }
   if (i == count) return;
-  uint8_t tail[kVectorBytes] = {};
-  copy_short(tail, stream, stream_bytes(count - i, Bits));
-  store(codes + i, map(unpack_vector<Bits>(tail)));
+  store(codes + i, map(unpack_vector<Bits>(Tail(stream, stream_bytes(count - i, Bits)).bytes)));
 }
 
 // Codes past `count` fill the last byte's spare bits, so they must be zero.

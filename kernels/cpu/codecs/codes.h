@@ -16,10 +16,10 @@ struct Lookahead {
 struct FourVectors {
   F32 vectors[4];
 
-  // With a `step` of 0 they are all the same, and the compiler does their work once.
-  LOWBIT_INLINE FourVectors(const float* x, int64_t step)
-      : vectors{load<F32>(x), load<F32>(x + step), load<F32>(x + 2 * step),
-                load<F32>(x + 3 * step)} {}
+  // If only 1 or 2 are `distinct` they repeat, and the compiler does their work once.
+  LOWBIT_INLINE FourVectors(const float* x, int64_t distinct)
+      : vectors{load<F32>(x), load<F32>(x + 1 % distinct * kLanes),
+                load<F32>(x + 2 % distinct * kLanes), load<F32>(x + 3 % distinct * kLanes)} {}
 
   LOWBIT_INLINE F32 operator[](int64_t i) const { return vectors[i]; }
 };
@@ -31,8 +31,8 @@ struct LaneEncoders {
   F32 offset;
 };
 
-// Sets codes[begin, end), and up to kSlack further. codes_at(i, step) gives the packed codes of
-// the four vectors that start at i, `step` apart.
+// Sets codes[begin, end), and up to kSlack further. codes_at(i, distinct) gives the packed codes of
+// the FourVectors that start at i.
 template <class CodesAt>
 LOWBIT_INLINE void fill_codes(uint8_t* codes, int64_t begin, int64_t end, const Lookahead& ahead,
                               CodesAt codes_at) {
@@ -41,11 +41,17 @@ LOWBIT_INLINE void fill_codes(uint8_t* codes, int64_t begin, int64_t end, const 
   for (; done + 4 * kLanes <= length; done += 4 * kLanes) {
     const int64_t i = begin + done;
     prefetch(ahead.start, ahead.offset + i * ahead.bytes, 4 * kVectorBytes);
-    store_packed(codes + i, codes_at(i, kLanes));
+    store_packed(codes + i, codes_at(i, 4));
+  }
+  // On the widest vectors, the most common group is only two of them.
+  if (2 * kLanes == 32 && done + 2 * kLanes <= length) {
+    prefetch(ahead.start, ahead.offset + (begin + done) * ahead.bytes, 2 * kVectorBytes);
+    store_packed(codes + begin + done, codes_at(begin + done, 2));
+    done += 2 * kLanes;
   }
   for (; done < length; done += kLanes) {
     prefetch(ahead.start, ahead.offset + (begin + done) * ahead.bytes);
-    store_packed(codes + begin + done, codes_at(begin + done, 0));
+    store_packed(codes + begin + done, codes_at(begin + done, 1));
   }
 }
 

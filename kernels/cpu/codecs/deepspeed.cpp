@@ -160,9 +160,9 @@ bool encode_columns(const QuantizeProblem& p, int64_t top) {
       const DeepspeedVectors<Type> codec(p.out, row);
       const float* x = floats_of(p.x, row, col, count, buffer);
       fill_codes(codes, 0, count, {p.x.at(row, col), kChunk * size, size},
-                 [&](int64_t first, int64_t step) {
+                 [&](int64_t first, int64_t distinct) {
                    return pack_each([&](int i) {
-                     const int64_t at = first + i * step;
+                     const int64_t at = first + i % distinct * kLanes;
                      return codec.code_of(load<F32>(x + at), load<F32>(scales + at),
                                           load<F32>(minimums + at));
                    });

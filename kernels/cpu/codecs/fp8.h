@@ -66,11 +66,7 @@ LOWBIT_INLINE void decode_fp8(const uint8_t* bytes, int64_t count, float scale, 
   alignas(kVectorBytes) uint16_t halves[kChunk];
   int64_t i = 0;
   for (; i + kStep <= count; i += kStep) store(halves + i, to_halves(bytes + i));
-  if (i < count) {
-    uint8_t tail[kVectorBytes] = {};
-    copy_short(tail, bytes + i, count - i);
-    store(halves + i, to_halves(tail));
-  }
+  if (i < count) store(halves + i, to_halves(Tail(bytes + i, count - i).bytes));
   constexpr float kShortfall = f16_shortfall(kType);
   fill_floats<How>(out, 0, count, count,
                    [&](int64_t at) { return widen_f16(halves + at) * kShortfall * scale; });

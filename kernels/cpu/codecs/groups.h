@@ -59,11 +59,14 @@ LOWBIT_INLINE F32 zero_point_values(const uint8_t* codes, const Params& params) 
   return (to_float(widen_u8(codes)) - params.offset) * params.scale;
 }
 
+// Encoding's chunks hold a group of 64 for every lane.
+constexpr int64_t kEncodedChunk = max(kChunk, 64 * kLanes);
+
 // The encoders of a chunk's pieces.
 struct Encoders {
-  float multiplier[kChunk];
-  float offset[kChunk];
-  float zero[kChunk];
+  float multiplier[kEncodedChunk];
+  float offset[kEncodedChunk];
+  float zero[kEncodedChunk];
 
   LOWBIT_INLINE Encoder get(int64_t piece) const {
     return {true, multiplier[piece], offset[piece], zero[piece]};
@@ -90,10 +93,10 @@ class RowEncoder {
     const int64_t size = size_of(p_.x.dtype);
     // A long group is read twice, and the second time from cache: that is when to fetch the next.
     const int64_t lookahead = clamp(group_cols, 2 * kChunk, 32 * kChunk) * size;
-    alignas(kVectorBytes) uint8_t codes[kChunk + 2 * kSlack];
+    alignas(kVectorBytes) uint8_t codes[kEncodedChunk + 2 * kSlack];
     codec.clear_padding();
     for (int64_t col = 0, count = 0; col < p_.out.cols; col += count) {
-      count = min(kChunk, p_.out.cols - col);
+      count = min(kEncodedChunk, p_.out.cols - col);
       // A short last group is a chunk of its own, so that the others can be read where they lie.
       if (fits_by_lanes() && count > group_cols) count &= ~(group_cols - 1);
       const float* x = load_chunk(col, count);
@@ -102,8 +105,8 @@ class RowEncoder {
       int64_t piece = 0;
       for_each_piece(group_cols, col, count, [&](int64_t /*group*/, int64_t begin, int64_t end) {
         const Encoder encoder = encoders_.get(piece++);
-        fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t step) {
-          return codec.codes_of(FourVectors(x + i, step), encoder);
+        fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t distinct) {
+          return codec.codes_of(FourVectors(x + i, distinct), encoder);
         });
       });
       store(codes + count, U8{});
@@ -189,7 +192,7 @@ class RowEncoder {
   const Vectors codec_;
   Encoder latest_ = {};  // of the group that may go on into the next chunk
   Encoders encoders_;
-  alignas(kVectorBytes) float buffer_[kChunk + kSlack];
+  alignas(kVectorBytes) float buffer_[kEncodedChunk + kSlack];
 };
 
 template <class Vectors>

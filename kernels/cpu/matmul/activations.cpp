@@ -46,8 +46,8 @@ void round_through_int8(float* values, int64_t count) {
 void round_through_fp8(Scheme scheme, const Fp8Scaling& scaling, float* values, int64_t count) {
   with_fp8_type(scheme, [&]<Scheme Type>(Fp8Tag<Type>) {
     alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
-    fill_codes(codes, 0, count, {values, 0, 0}, [&](int64_t i, int64_t step) {
-      return fp8_codes<Type>({values + i, step}, scaling.multiplier, /*plain=*/false);
+    fill_codes(codes, 0, count, {values, 0, 0}, [&](int64_t i, int64_t distinct) {
+      return fp8_codes<Type>({values + i, distinct}, scaling.multiplier, /*plain=*/false);
     });
     decode_fp8<Type, Stores::kCached>(codes, count, scaling.scale, values);
   });

@@ -32,21 +32,23 @@ LOWBIT_INLINE void write_sums(const MatmulProblem& p, int64_t m, int64_t n, int6
   narrow_floats(sums, count, p.out.dtype, p.out.at(m, n));
 }
 
-// An item is a panel of weight rows. Calls multiply(block) with sums that start at zero.
-template <class Multiply>
+// An item is `Panels` panels of weight rows. Calls multiply(block) with sums that start at zero.
+template <int64_t Panels = 1, class Multiply>
 LOWBIT_INLINE int64_t for_each_block(const MatmulProblem& p, int64_t begin, int64_t end,
                                      Multiply multiply) {
+  constexpr int64_t kItemRows = Panels * kPanelRows;
+  static_assert(kBlockN % kItemRows == 0);
   // A wide block pays for bringing x's rows into cache. With few of them, it is better to read the
   // weights in the order they are stored.
-  const int64_t block_n = p.m() <= kWholeTilesM ? kPanelRows : kBlockN;
+  const int64_t block_n = p.m() <= kWholeTilesM ? kItemRows : kBlockN;
   const int64_t block_m = round_up(ceil_div(p.m(), ceil_div(p.m(), kBlockM)), kWholeTilesM);
-  const int64_t last_n = min(end * kPanelRows, p.n());
+  const int64_t last_n = min(end * kItemRows, p.n());
   alignas(kCacheLine) Sums sums[kBlockM];
   for (int64_t top_m = 0; top_m < p.m(); top_m += block_m) {
-    for (int64_t top_n = begin * kPanelRows; top_n < last_n; top_n += block_n) {
+    for (int64_t top_n = begin * kItemRows; top_n < last_n; top_n += block_n) {
       const Block block = {top_m, min(block_m, p.m() - top_m), top_n, min(block_n, last_n - top_n),
                            sums};
-      std::memset(sums, 0, block.rows * sizeof(Sums));
+      std::memset(sums, 0, round_up(block.rows, 2) * sizeof(Sums));  // some kernels pair the rows
       multiply(block);
       for (int64_t m = 0; m < block.rows; ++m) write_sums(p, top_m + m, top_n, block.cols, sums[m]);
     }
@@ -54,8 +56,8 @@ LOWBIT_INLINE int64_t for_each_block(const MatmulProblem& p, int64_t begin, int6
   return kNoFault;
 }
 
-// A kernel's rough time for one weight, in nanoseconds. Only ratios matter: they were fitted to
-// `lowbit tune`'s times.
+// A kernel's rough time for one weight, in nanoseconds. Only ratios matter. AVX2's were fitted to
+// `lowbit tune`'s times, and the others follow from counts of instructions.
 struct Cost {
   double for_each_pass;  // over the weights
   int64_t rows_in_pass;
@@ -67,10 +69,11 @@ LOWBIT_INLINE Schedule schedule_panels(const MatmulProblem& p, const Cost& cost,
   if (p.m() == 0 || p.n() == 0) return {};
   const double per_weight = cost.for_each_pass * double(ceil_div(p.m(), cost.rows_in_pass)) +
                             cost.for_each_row * double(p.m());
-  return {.run = {ceil_div(p.n(), kPanelRows),
-                  double(p.n()) * double(p.k()) * per_weight + element_count(p.out)},
-          .prepare = {p.m(), double(p.m()) * double(p.k())},
-          .workspace_bytes = p.m() * workspace_per_row};
+  return {
+      .run = {ceil_div(p.n(), kPanelRows),
+              double(p.n()) * double(p.k()) * per_weight * kRelativeTime + element_count(p.out)},
+      .prepare = {p.m(), double(p.m()) * double(p.k())},
+      .workspace_bytes = p.m() * workspace_per_row};
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -11,7 +11,8 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
-constexpr int64_t kTileM = 3;  // 12 sums, 3 vectors of x and 1 of weights fill 16 registers
+// Each row takes 4 sums and a vector of x, and one register is left for the weights.
+constexpr int64_t kTileM = (kRegisters - 1) / 5;
 constexpr int64_t kTileN = 4;
 constexpr int64_t kDecodedRows = 8;
 
@@ -25,14 +26,15 @@ void multiply_tile(const float* x, int64_t width, const float (*weights)[kChunk]
   for (int64_t i = 0; i < width; i += kLanes) {
     F32 values[Rows];
     for (int64_t m = 0; m < Rows; ++m) values[m] = load<F32>(x + m * width + i);
+    LOWBIT_UNROLL
     for (int64_t j = 0; j < kTileN; ++j) {
       const F32 weight = in_register(load<F32>(weights[j] + i));
       for (int64_t m = 0; m < Rows; ++m) lanes[m][j] = fma(values[m], weight, lanes[m][j]);
     }
   }
+  LOWBIT_UNROLL
   for (int64_t m = 0; m < Rows; ++m) {
-    store(sums[m] + n, load<FourFloats>(sums[m] + n) +
-                           sums_of_lanes(lanes[m][0], lanes[m][1], lanes[m][2], lanes[m][3]));
+    store(sums[m] + n, load<FourFloats>(sums[m] + n) + sums_of_lanes(lanes[m]));
   }
 }
 

@@ -16,7 +16,12 @@ namespace {
 constexpr int64_t kPieceCols = 256;
 constexpr int64_t kPieceSteps = kPieceCols / kStepCols;
 constexpr int64_t kDecodingTileM = 4;
-constexpr int64_t kStagedTileM = 6;  // 12 sums, 2 vectors of weights and 1 of x, in 16 registers
+
+// If a panel is one vector, even and odd columns have sums of their own, or one row of x would wait
+// on a single chain.
+constexpr int64_t kChains = kPanelVectors == 1 ? 2 : 1;
+constexpr int64_t kRowSums = kChains * kPanelVectors;
+constexpr int64_t kStagedTileM = kRegisters * 3 / 4 / kRowSums;
 
 using Chunk = ChunkOfX<kPieceCols>;
 
@@ -41,7 +46,7 @@ class Weights {
     });
   }
 
-  // Calls visit(col, v, values) column by column. DeepSpeed's have a `Type`.
+  // Calls visit(col, its chain, v, values) column by column. DeepSpeed's have a `Type`.
   template <DType Type, class Visit>
   LOWBIT_INLINE void for_each_column(Visit visit) const {
     for (int64_t step = 0; step < steps_; ++step) {
@@ -57,7 +62,8 @@ class Weights {
           LOWBIT_UNROLL
           for (int64_t v = 0; v < kPanelVectors; ++v) {
             const auto operands = load<U32>(bytes_ + quad * kTileBytes + v * kVectorBytes);
-            visit(quad * kQuadCols + i, v, affine[v].values<Type>(byte_of_lanes(operands, i)));
+            visit(quad * kQuadCols + i, i % kChains, v,
+                  affine[v].values<Type>(byte_of_lanes(operands, i)));
           }
         }
       }
@@ -90,29 +96,33 @@ class Weights {
 };
 
 template <int64_t Rows>
-LOWBIT_INLINE void add_tile(const F32 (&sums)[Rows][kPanelVectors], float* out) {
+LOWBIT_INLINE void add_tile(const F32 (&sums)[Rows][kChains][kPanelVectors], float* out) {
   LOWBIT_UNROLL
   for (int64_t m = 0; m < Rows; ++m) {
-    for (int64_t v = 0; v < kPanelVectors; ++v) add_to(out + m * kBlockN + v * kLanes, sums[m][v]);
+    for (int64_t v = 0; v < kPanelVectors; ++v) {
+      add_to(out + m * kBlockN + v * kLanes,
+             kChains == 1 ? sums[m][0][v] : sums[m][0][v] + sums[m][kChains - 1][v]);
+    }
   }
 }
 
 template <int64_t Rows>
 __attribute__((flatten)) void multiply_decoding(const Weights& weights, const float* x,
                                                 int64_t width, float* out) {
-  F32 sums[Rows][kPanelVectors] = {};
-  weights.for_each_column<DType::kNone>([&](int64_t col, int64_t v, F32 values) {
+  F32 sums[Rows][kChains][kPanelVectors] = {};
+  weights.for_each_column<DType::kNone>([&](int64_t col, int64_t chain, int64_t v, F32 values) {
     LOWBIT_UNROLL
     for (int64_t m = 0; m < Rows; ++m)
-      sums[m][v] = fma(values, splat(x[m * width + col]), sums[m][v]);
+      sums[m][chain][v] = fma(values, splat(x[m * width + col]), sums[m][chain][v]);
   });
   add_tile(sums, out);
 }
 
 template <int64_t Rows>
-void multiply_staged(const float* weights, const float* x, int64_t width, float* out) {
-  F32 sums[Rows][kPanelVectors] = {};
-  const auto add_column = [&](int64_t col) {
+__attribute__((flatten, noinline)) void multiply_staged(const float* weights, const float* x,
+                                                        int64_t width, float* out) {
+  F32 sums[Rows][kChains][kPanelVectors] = {};
+  const auto add_column = [&](int64_t col, int64_t chain) {
     F32 values[kPanelVectors];
     for (int64_t v = 0; v < kPanelVectors; ++v) {
       values[v] = in_register(load<F32>(weights + col * kPanelRows + v * kLanes));
@@ -120,19 +130,20 @@ void multiply_staged(const float* weights, const float* x, int64_t width, float*
     LOWBIT_UNROLL
     for (int64_t m = 0; m < Rows; ++m) {
       const F32 factor = splat(x[m * width + col]);
-      for (int64_t v = 0; v < kPanelVectors; ++v) sums[m][v] = fma(values[v], factor, sums[m][v]);
+      for (int64_t v = 0; v < kPanelVectors; ++v)
+        sums[m][chain][v] = fma(values[v], factor, sums[m][chain][v]);
     }
   };
   for (int64_t col = 0; col < width; col += 4) {
     LOWBIT_UNROLL
-    for (int64_t i = 0; i < 4; ++i) add_column(col + i);
+    for (int64_t i = 0; i < 4; ++i) add_column(col + i, i % kChains);
   }
   add_tile(sums, out);
 }
 
 template <DType Type>
 __attribute__((flatten)) void decode(const Weights& weights, float* __restrict values) {
-  weights.for_each_column<Type>([values](int64_t col, int64_t v, F32 column) {
+  weights.for_each_column<Type>([values](int64_t col, int64_t /*chain*/, int64_t v, F32 column) {
     store(values + col * kPanelRows + v * kLanes, column);
   });
 }

@@ -31,7 +31,7 @@ struct ViaF16 {
     if constexpr (fp8_type(Type).has_infinity) {
       return widen_f16(odd ? U16(bytes) & 0xFF00 : U16(bytes) << 8, which % 2);
     }
-    return widen_f16(U16(odd ? I16(bytes) >> 1 : even_bytes_times(I8(bytes), 128)) & 0xBF80,
+    return widen_f16(U16(odd ? I16(bytes) >> 1 : even_bytes_shifted<7>(I8(bytes))) & 0xBF80,
                      which % 2);
   }
 };
@@ -46,7 +46,7 @@ struct InPlace {
 
   template <Scheme Type>
   LOWBIT_INLINE static F32 widen(U8 bytes, int64_t which) {
-    const auto halves = U32(which % 2 == 1 ? I16(bytes) >> 4 : even_bytes_times(I8(bytes), 16));
+    const auto halves = U32(which % 2 == 1 ? I16(bytes) >> 4 : even_bytes_shifted<4>(I8(bytes)));
     return F32((which >= 2 ? halves : halves << 16) & 0x87F00000U);
   }
 };
@@ -94,7 +94,7 @@ int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64
 }
 
 // As many weight rows as leave a register for each sum.
-constexpr int64_t weight_rows(int64_t rows) { return rows <= 2 ? 4 : 2; }
+constexpr int64_t weight_rows(int64_t rows) { return rows <= kRegisters / 8 ? 4 : 2; }
 
 struct Tile {
   const uint8_t* weights[4];
@@ -136,11 +136,7 @@ __attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
   }
   LOWBIT_UNROLL
   for (int64_t j = 0; j < kTileN; ++j) {
-    if (col < tile.cols) {
-      uint8_t tail[kVectorBytes] = {};
-      copy_short(tail, tile.weights[j] + col, tile.cols - col);
-      add(col, j, load<U8>(tail));
-    }
+    if (col < tile.cols) add(col, j, load<U8>(Tail(tile.weights[j] + col, tile.cols - col).bytes));
     const float poison = any(I32(worst[j] == 0xFF) != 0) ? kNaN : 0;
     LOWBIT_UNROLL
     for (int64_t m = 0; m < Rows; ++m) out[m * kBlockN + j] += sum_of_lanes(sums[m][j]) + poison;

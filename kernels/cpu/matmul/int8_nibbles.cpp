@@ -9,10 +9,9 @@
 //
 // Which column a nibble stands for differs by format, so x is put in that order beforehand.
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/matmul/blocks.h"
 #include "kernels/cpu/matmul/int8_steps.h"
 
-namespace lowbit::LOWBIT_ISA {
+namespace lowbit::LOWBIT_DOT {
 namespace {
 
 using Dot = Int8Dot<dot_bits(4)>;
@@ -43,9 +42,9 @@ int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64
     columns[i] = uint8_t(column_of(p.weights.layout, i / 8 * 4 + i % 4, i / 4 % 2));
   }
   for (int64_t m = begin; m < end; ++m) {
-    SpanOfX* spans = reinterpret_cast<SpanOfX*>(workspace) + m * span_count(p);
+    SpanOfX* spans = reinterpret_cast<SpanOfX*>(workspace + factors_bytes(p)) + m * span_count(p);
     std::memset(spans + span_count(p) - 1, 0, sizeof(SpanOfX));
-    for_each_int8_block(p, m, [&](int64_t index, const Int8Block& block) {
+    for_each_int8_block(p, m, workspace, [&](int64_t index, const Int8Block& block) {
       Int8Block reordered = block;
       for (int i = 0; i < kStepCols; ++i) reordered.codes[i] = block.codes[columns[i]];
       const Step step(reordered, middle_operand(p.weights.format));
@@ -115,21 +114,19 @@ class RowOfRun {
 
   template <int64_t Rows>
   __attribute__((flatten)) void multiply(const SpanOfX* x, int64_t row_spans, float* out) const {
-    F32 sums[Rows] = {};
+    F32 sums[Rows][1] = {};
     for (int64_t i = 0; i < run_.spans; ++i) {
       prefetch(codes_, i * kLanes * kStride + run_.ahead, kLanes * kStride);
       U32 words[4];
       load_transposed(i < run_.whole_spans ? codes_ + i * kLanes * kStride : last_span_, kStride,
                       words);
       const F32 scale = for_steps(scales_, i);
-      Dot::multiply<Rows, 1>(
+      Dot::multiply(
           [&](int quad, int64_t /*v*/) {
             return to_operands<Kind>(U8(move_field(words[quad / 2], quad % 2 * 4, 0, 4)));
           },
-          [&](int64_t m, int word) { return x[m * row_spans + i].words[word]; },
-          [&](int64_t m, int64_t /*v*/, I32 exact) {
-            sums[m] = fma(to_float(exact), scale * x[m * row_spans + i].scale, sums[m]);
-          });
+          [&](int64_t m) -> const SpanOfX& { return x[m * row_spans + i]; },
+          [&](int64_t /*v*/) { return scale; }, sums);
     }
     F32 offset_sums[Rows] = {};
     for (int64_t i = 0; i < run_.spans && has_offsets_; ++i) {
@@ -138,7 +135,8 @@ class RowOfRun {
         offset_sums[m] = fma(offset, x[m * row_spans + i].total, offset_sums[m]);
       }
     }
-    for (int64_t m = 0; m < Rows; ++m) out[m * kBlockN] += sum_of_lanes(sums[m] + offset_sums[m]);
+    for (int64_t m = 0; m < Rows; ++m)
+      out[m * kBlockN] += sum_of_lanes(sums[m][0] + offset_sums[m]);
   }
 
  private:
@@ -167,7 +165,8 @@ class RowOfRun {
 };
 
 template <Operands Kind>
-int64_t multiply(const MatmulProblem& p, const SpanOfX* x, int64_t begin, int64_t end) {
+int64_t multiply(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
+  const auto* x = reinterpret_cast<const SpanOfX*>(workspace + factors_bytes(p));
   const int64_t row_spans = span_count(p);
   Run run(p.weights, 0, RowOfRun<Kind>::kStride);
   return for_each_block(p, begin, end, [&](const Block& block) {
@@ -183,13 +182,13 @@ int64_t multiply(const MatmulProblem& p, const SpanOfX* x, int64_t begin, int64_
         }
       }
     }
+    enlarge_rows(block, workspace);
   });
 }
 
 int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
-  const auto* x = reinterpret_cast<const SpanOfX*>(workspace);
-  if (p.weights.layout == Layout::kMx4) return multiply<Operands::kMx4>(p, x, begin, end);
-  return multiply<Operands::kCodes>(p, x, begin, end);
+  if (p.weights.layout == Layout::kMx4) return multiply<Operands::kMx4>(p, workspace, begin, end);
+  return multiply<Operands::kCodes>(p, workspace, begin, end);
 }
 
 const char* why_not(const MatmulProblem& p) {
@@ -204,20 +203,22 @@ const char* why_not(const MatmulProblem& p) {
 }
 
 Schedule schedule(const MatmulProblem& p) {
-  const double for_each_pass = p.weights.layout == Layout::kMx4 ? 0.06 : 0.036;
-  return schedule_panels(p, {for_each_pass, kTileM, 0.033},
-                         span_count(p) * int64_t{sizeof(SpanOfX)});
+  const DotCost cost = dot_cost(4);
+  const double for_each_pass =
+      cost.for_unpacking + (p.weights.layout == Layout::kMx4 ? 0.052 : 0.028);
+  return schedule_int8(p, {for_each_pass, kTileM, cost.for_each_row_in_place},
+                       p.m() * span_count(p) * int64_t{sizeof(SpanOfX)});
 }
 
 }  // namespace
 
 constinit const Kernel<MatmulProblem> kMatmulI8Nibbles = {
-    .name = "matmul.i8_nibbles." LOWBIT_ISA_NAME,
-    .needs = kIsaFeatures,
+    .name = "matmul.i8_nibbles." LOWBIT_DOT_NAME,
+    .needs = kDotFeatures,
     .why_not = why_not,
     .schedule = schedule,
     .prepare = prepare,
     .run = run,
     .order = SumOrder::kInt8Lanes};
 
-}  // namespace lowbit::LOWBIT_ISA
+}  // namespace lowbit::LOWBIT_DOT

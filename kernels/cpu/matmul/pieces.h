@@ -6,8 +6,9 @@
 
 namespace lowbit::LOWBIT_ISA {
 
-// Calls visit(piece, the piece after it, the piece's first column of the block's sums).
-template <int64_t Cols, class Visit>
+// Calls visit(piece, the piece after it, the piece's first column of the block's sums), for one
+// panel in every `Panels`.
+template <int64_t Cols, int64_t Panels = 1, class Visit>
 LOWBIT_INLINE void for_each_piece_of(const MatmulProblem& p, const Block& block, Visit visit) {
   const int64_t first = block.top_n / kPanelRows;
   const int64_t end = first + ceil_div(block.cols, kPanelRows);
@@ -15,8 +16,8 @@ LOWBIT_INLINE void for_each_piece_of(const MatmulProblem& p, const Block& block,
     return Piece{panel, col, min(Cols, p.k() - col)};
   };
   for (int64_t col = 0; col < p.k(); col += Cols) {
-    for (int64_t panel = first; panel < end; ++panel) {
-      const Piece next = panel + 1 < end      ? piece_at(panel + 1, col)
+    for (int64_t panel = first; panel < end; panel += Panels) {
+      const Piece next = panel + Panels < end ? piece_at(panel + Panels, col)
                          : col + Cols < p.k() ? piece_at(first, col + Cols)
                                               : piece_at(min(end, (p.n() - 1) / kPanelRows), 0);
       visit(piece_at(panel, col), next, (panel - first) * kPanelRows);

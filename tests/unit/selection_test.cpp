@@ -4,12 +4,22 @@
 namespace support {
 namespace {
 
-class Registry : public testing::Test {
+// Whose kernels an instruction set should get.
+struct Isa {
+  std::string name;
+  std::string floats;
+  std::string few_rows;  // of int8
+  std::string many_rows;
+};
+
+void PrintTo(const Isa& isa, std::ostream* out) {  // NOLINT(*-identifier-naming): GoogleTest's name
+  *out << isa.name;
+}
+
+class Selection : public testing::TestWithParam<Isa> {
  protected:
   void SetUp() override {
-    if (!std::string_view(lowbit_context_device_name(context.get())).ends_with("avx2")) {
-      GTEST_SKIP() << "this CPU has no AVX2";
-    }
+    if (isa_of(context) != isa.name) GTEST_SKIP() << "this CPU has no " << isa.name;
   }
 
   // The kernel's name, or the message of the refusal.
@@ -28,34 +38,40 @@ class Registry : public testing::Test {
     return refused ? error.message : plan.kernel;
   }
 
-  Context context = make_context(1, "avx2");
+  const Isa& isa = GetParam();
+  Context context = make_context(1, isa.name.c_str());
 };
 
-TEST_F(Registry, PicksSimdForEveryFormat) {
+TEST_P(Selection, PicksSimdForEveryFormat) {
   for_each_case(9, [&](const Case& c) {
     if (c.cols == 0) return;
     const Quantized weights(c.format, c.rows, c.cols);
-    EXPECT_TRUE(choice(weights, 1 + c.seed % 200, 0).ends_with(".avx2"));
+    EXPECT_TRUE(choice(weights, 1 + c.seed % 200, 0).ends_with("." + isa.floats));
+    const Plain out(LOWBIT_F32, c.rows, c.cols);
+    const auto args = dequantize_args(weights, out);
+    auto plan = sized<lowbit_plan>();
+    must(lowbit_dequantize_query, context.get(), &args, &plan);
+    EXPECT_EQ(plan.kernel, "dequantize." + isa.floats);
   });
 }
 
-TEST_F(Registry, PicksByShape) {
+TEST_P(Selection, PicksByShape) {
   const Quantized int4("int4:group=32", 160, 1000);
   const Quantized packed = prepacked(context, int4);
   const Quantized fp8("fp8_e4m3", 160, 1000);
-  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles.avx2");
-  EXPECT_EQ(choice(packed, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged.avx2");
-  EXPECT_EQ(choice(int4, 4, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_nibbles.avx2");
-  EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged.avx2");
-  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_tiles.avx2");
-  EXPECT_EQ(choice(packed, 16, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_staged.avx2");
+  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles." + isa.few_rows);
+  EXPECT_EQ(choice(packed, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
+  EXPECT_EQ(choice(int4, 2, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_nibbles." + isa.few_rows);
+  EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
+  EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_tiles." + isa.floats);
+  EXPECT_EQ(choice(packed, 16, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_staged." + isa.floats);
   EXPECT_TRUE(choice(fp8, 4, LOWBIT_ACTIVATIONS_FP8).starts_with("matmul.fp8_"));
-  EXPECT_EQ(choice(fp8, 64, LOWBIT_ACTIVATIONS_FP8), "matmul.f32_panels.avx2");
+  EXPECT_EQ(choice(fp8, 64, LOWBIT_ACTIVATIONS_FP8), "matmul.f32_panels." + isa.floats);
   context = make_context(1, "scalar");
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.reference");
 }
 
-TEST_F(Registry, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
+TEST_P(Selection, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
   std::vector<std::string> formats = {"mx4", "fbgemm:bits=2", "fbgemm:bits=8,params=front",
                                       "deepspeed", "deepspeed:bits=4,group=128,scale=bf16"};
   for (int bits = 1; bits <= 8; ++bits) {
@@ -70,16 +86,18 @@ TEST_F(Registry, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
       for (const Rows& plane : source.memory) bytes += plane.bytes();
       EXPECT_LE(packed.memory[0].bytes(), bytes + bytes / 10) << format;
       if (rows < 170) continue;
-      EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles.avx2") << format;
+      EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles." + isa.few_rows)
+          << format;
     }
   }
 }
 
-TEST_F(Registry, KeepsOneDnnFromCallsThatOwnTheirThreadsOrMemory) {
+TEST_P(Selection, KeepsOneDnnFromCallsThatOwnTheirThreadsOrMemory) {
   const Quantized weights("fp8_e4m3", 160, 1000);
+  const std::string kernel = "matmul.onednn." + isa.floats;
   const auto with = [&](auto change, int32_t batch_invariant = 0) {
     auto exec = sized<lowbit_exec>();
-    exec.kernel = "matmul.onednn.avx2";
+    exec.kernel = kernel.c_str();
     change(exec);
     return choice(weights, 512, LOWBIT_ACTIVATIONS_FP8, &exec, batch_invariant);
   };
@@ -101,6 +119,15 @@ TEST_F(Registry, KeepsOneDnnFromCallsThatOwnTheirThreadsOrMemory) {
   context.reset(bare, lowbit_context_destroy);
   EXPECT_PRED2(says, with(nothing), "did not load: no-such-folder/liblowbit_onednn.so");
 }
+
+INSTANTIATE_TEST_SUITE_P(, Selection,
+                         testing::Values(Isa{"avx2", "avx2", "avx2", "avx2"},
+                                         Isa{"avx_vnni", "avx2", "avx_vnni", "avx_vnni"},
+                                         Isa{"avx512", "avx512", "avx512", "avx512"},
+                                         Isa{"neon", "neon", "neon", "neon"},
+                                         Isa{"dotprod", "neon", "dotprod", "dotprod"},
+                                         Isa{"i8mm", "neon", "dotprod", "i8mm"}),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace support

@@ -1,0 +1,89 @@
+# The shared CPU loops, compiled once for each instruction set. Appends to lowbit_objects.
+
+set(lowbit_codec_sources
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/deepspeed.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/fp8.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/mx4.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/streams.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/torchao.cpp)
+set(lowbit_int8_sources
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_nibbles.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_tiles.cpp)
+set(lowbit_isa_sources
+  bags.cpp
+  bags_fbgemm.cpp
+  bags_fbgemm_bytes.cpp
+  decode.cpp
+  floats.cpp
+  matmul/activations.cpp
+  matmul/float_panels.cpp
+  matmul/float_tiles.cpp
+  matmul/fp8_rows.cpp
+  matmul/onednn.cpp
+  panels.cpp
+  prepack_tiles.cpp
+  quantize.cpp
+  stats.cpp)
+list(TRANSFORM lowbit_isa_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cpu/)
+list(APPEND lowbit_isa_sources ${lowbit_codec_sources} ${lowbit_int8_sources})
+
+set(LOWBIT_ISA_OPTIMIZATION -O3 CACHE STRING
+  "For the SIMD kernels, whatever the build type: they count on unrolling to stay in registers")
+
+# `name` is the namespace of the kernels, and `isa` the instruction set whose primitives they use.
+function(lowbit_add_isa_objects target name isa)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" DOT "SOURCES;FLAGS")
+  lowbit_add_objects(${target} ${arg_SOURCES})
+  target_compile_options(${target} PRIVATE ${LOWBIT_ISA_OPTIMIZATION} ${arg_FLAGS})
+  target_compile_definitions(${target} PRIVATE
+    LOWBIT_ISA=${isa} LOWBIT_ISA_NAME="${isa}" LOWBIT_PRIMITIVES="kernels/cpu/${isa}/primitives.h"
+    LOWBIT_DOT=${name} LOWBIT_DOT_NAME="${name}" LOWBIT_INT8_DOT="kernels/cpu/${isa}/${arg_DOT}")
+endfunction()
+
+# A compiler too old for an instruction set leaves it out.
+include(CheckCXXCompilerFlag)
+function(lowbit_add_isa name isa)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" DOT "SOURCES;FLAGS")
+  list(GET arg_FLAGS -1 newest)
+  check_cxx_compiler_flag(${newest} lowbit_compiles_${name})
+  if(NOT lowbit_compiles_${name} OR name IN_LIST LOWBIT_WITHOUT_ISAS)
+    return()
+  endif()
+  lowbit_add_isa_objects(lowbit_${name} ${name} ${isa} ${ARGN})
+  string(TOUPPER ${name} upper)
+  target_compile_definitions(lowbit_baseline PRIVATE LOWBIT_HAS_${upper})
+  set(lowbit_isas ${lowbit_isas} ${name} PARENT_SCOPE)
+  set(lowbit_objects ${lowbit_objects} $<TARGET_OBJECTS:lowbit_${name}> PARENT_SCOPE)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(avx2 -mavx2 -mfma -mf16c)
+  lowbit_add_isa(avx2 avx2 DOT int8_dot.h SOURCES ${lowbit_isa_sources} FLAGS ${avx2})
+  lowbit_add_isa(avx_vnni avx2 DOT vnni_dot.h SOURCES ${lowbit_int8_sources}
+    FLAGS ${avx2} -mavxvnni)
+  lowbit_add_isa(avx512 avx512 DOT int8_dot.h SOURCES ${lowbit_isa_sources}
+    FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  if(TARGET lowbit_avx512 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # GCC 12 takes its own header's "undefined" vectors for mistakes.
+    target_compile_options(lowbit_avx512 PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized)
+  endif()
+  # A codec's work on a vector is one long chain of steps. Unless asked, GCC leaves the chains of
+  # neighbouring vectors one after another, and turns short copy loops into slow string
+  # instructions.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_source_files_properties(${lowbit_codec_sources} PROPERTIES
+      COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure;-fno-tree-loop-distribute-patterns")
+  endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  lowbit_add_isa(neon neon DOT int8_dot.h SOURCES ${lowbit_isa_sources} FLAGS -march=armv8-a)
+  lowbit_add_isa(dotprod neon DOT dotprod.h SOURCES ${lowbit_int8_sources}
+    FLAGS -march=armv8.2-a+dotprod)
+  lowbit_add_isa(i8mm neon DOT dotprod.h SOURCES kernels/cpu/neon/i8mm.cpp
+    FLAGS -march=armv8.2-a+dotprod+i8mm)
+  # Here GCC schedules before it allots registers, which hoists a step's loads and spills them.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set(microkernels ${lowbit_isa_sources} kernels/cpu/neon/i8mm.cpp)
+    list(FILTER microkernels INCLUDE REGEX "matmul/|i8mm")
+    set_source_files_properties(${microkernels} PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
+  endif()
+endif()

@@ -1,0 +1,82 @@
+#include "src/runtime/isas.h"
+
+#include <strings.h>
+
+#include "src/failure.h"
+
+namespace lowbit {
+namespace {
+
+struct Isa {
+  const char* name;
+  Features own;
+  Features below;
+};
+
+// Of each architecture, the widest first.
+constexpr Isa kIsas[] = {{"avx512", kAvx512, kAvxVnni | kAvx2}, {"avx_vnni", kAvxVnni, kAvx2},
+                         {"avx2", kAvx2, kNoFeatures},          {"i8mm", kI8mm, kDotProd | kNeon},
+                         {"dotprod", kDotProd, kNeon},          {"neon", kNeon, kNoFeatures}};
+
+template <class... Places>
+constexpr bool has_bits(uint64_t word, Places... places) {
+  return ((word >> places & 1) && ...);
+}
+
+// Every aarch64 core has NEON, and takes subnormals in its stride.
+Features arm_features(bool dotprod, bool i8mm) {
+  return kNeon | kFastSubnormals | (dotprod ? kDotProd : 0) | (dotprod && i8mm ? kI8mm : 0);
+}
+
+}  // namespace
+
+Features features_up_to(const char* isa) {
+  if (strcasecmp(isa, "scalar") == 0) return kNoFeatures;
+  for (const Isa& known : kIsas) {
+    if (strcasecmp(isa, known.name) == 0) return known.own | known.below | kFastSubnormals;
+  }
+  fail(LOWBIT_INVALID_ARGUMENT,
+       "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar, avx2, avx_vnni, avx512, neon, "
+       "dotprod or i8mm",
+       isa);
+}
+
+const char* widest_isa(Features features) {
+  for (const Isa& isa : kIsas) {
+    if ((features & isa.own) != 0) return isa.name;
+  }
+  return "scalar";
+}
+
+Features features_of(const Cpuid& cpuid) {
+  enum { kFma = 12, kOsxsave = 27, kAvx = 28, kF16c = 29 };
+  enum { kHasAvx2 = 5, kFoundation = 16, kDq = 17, kBw = 30, kVl = 31 };
+  enum { kVnni512 = 11, kVnni256 = 4 };
+  enum { kXmm = 1, kYmm = 2, kMasks = 5, kZmmUpperHalves = 6, kZmm16To31 = 7 };
+  if (!has_bits(cpuid.leaf1_ecx, kFma, kOsxsave, kAvx, kF16c) ||
+      !has_bits(cpuid.leaf7_ebx, kHasAvx2) || !has_bits(cpuid.saved_state, kXmm, kYmm)) {
+    return kNoFeatures;
+  }
+  const bool avx512 = has_bits(cpuid.leaf7_ebx, kFoundation, kDq, kBw, kVl) &&
+                      has_bits(cpuid.leaf7_ecx, kVnni512) &&
+                      has_bits(cpuid.saved_state, kMasks, kZmmUpperHalves, kZmm16To31);
+  return kAvx2 | (avx512 ? kAvx512 : 0) | (has_bits(cpuid.leaf7_1_eax, kVnni256) ? kAvxVnni : 0) |
+         (cpuid.is_zen ? kFastSubnormals : 0);
+}
+
+// Older C libraries have no names for these bits.
+Features features_of_hwcaps(uint64_t first, uint64_t second) {
+  enum { kAsimdDp = 20, kHasI8mm = 13 };
+  return arm_features(has_bits(first, kAsimdDp), has_bits(second, kHasI8mm));
+}
+
+Features features_of_sysctl(int (*ask)(const char*, void*, size_t*, void*, size_t)) {
+  const auto has = [&](const char* name) {
+    int32_t value = 0;
+    size_t size = sizeof value;
+    return ask(name, &value, &size, nullptr, 0) == 0 && value != 0;
+  };
+  return arm_features(has("hw.optional.arm.FEAT_DotProd"), has("hw.optional.arm.FEAT_I8MM"));
+}
+
+}  // namespace lowbit

@@ -1,0 +1,34 @@
+// Instruction sets: their names, and which of them a processor's own reports add up to. Nothing
+// here asks the processor, so every platform's rules can be tested on any.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/kernel.h"
+
+namespace lowbit {
+
+// The features of an instruction set and of those below it. Fails on a name it does not know.
+Features features_up_to(const char* isa);
+
+const char* widest_isa(Features features);
+
+// The registers that cpuid and xgetbv give, by leaf. One that cannot be asked for is 0.
+struct Cpuid {
+  uint32_t leaf1_ecx;
+  uint32_t leaf7_ebx;
+  uint32_t leaf7_ecx;
+  uint32_t leaf7_1_eax;
+  uint32_t saved_state;  // XCR0: the registers that the operating system saves
+  bool is_zen;
+};
+
+Features features_of(const Cpuid& cpuid);
+
+// aarch64 on Linux and Android: getauxval's AT_HWCAP and AT_HWCAP2.
+Features features_of_hwcaps(uint64_t first, uint64_t second);
+
+// aarch64 on macOS and iOS, given sysctlbyname.
+Features features_of_sysctl(int (*ask)(const char*, void*, size_t*, void*, size_t));
+
+}  // namespace lowbit
