@@ -94,7 +94,7 @@ isas: dev $(VENV)/installed $(SIMDE)/installed $(ARM_PYTHON)/installed
 	cmake --preset aarch64 -G Ninja -DLOWBIT_TESTS=ON $(STRICT)
 	cmake --build --preset aarch64
 	ctest --test-dir build/aarch64 --output-on-failure -R symbols
-	printf '%s\n' bochs cortex-a53 simde neoverse-n1 max qemu64 | xargs -n 1 -P $$(nproc) tests/isa/check
+	printf '%s\n' cortex-a53 bochs simde neoverse-n1 max qemu64 | xargs -n 1 -P $$(nproc) tests/isa/check
 	$(VENV)/bin/python bench/modelled.py
 
 # Needs only CMake, g++ and nvcc or ROCm, and installs nothing. With a GPU at hand, only its own

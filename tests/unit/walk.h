@@ -160,12 +160,17 @@ void for_each_case(int64_t rows, Visit visit) {
   for (const std::string& format : every_format()) {
     for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248, 1344}) {
       if (++count % one_in() != 0 || !can_hold(format, rows, cols)) continue;
-      const Case c = {format,
+      Case c = {format,
                       rows,
                       cols,
                       int32_t(1 + random() % 3),
                       kPlacements[random() % 4],
                       uint32_t(random())};
+      // Bochs 2.7 narrows to f16 with ties away from zero, which no processor does.
+      if (std::getenv("LOWBIT_TEST_WITHOUT_F16") != nullptr) {
+        if (format.starts_with("deepspeed:scale=f16")) continue;
+        if (c.dtype == LOWBIT_F16) c.dtype = LOWBIT_F32;
+      }
       SCOPED_TRACE(format + ", " + std::to_string(cols) + " columns, dtype " +
                    std::to_string(c.dtype) + ", gap " + std::to_string(c.placement.gap));
       visit(c);
