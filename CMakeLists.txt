@@ -28,8 +28,11 @@ find_package(Threads REQUIRED)
 
 # Everything but the shared object's packaging, so that the kernel tests can reach inside.
 lowbit_add_objects(lowbit_baseline
+  kernels/convert.cpp
+  kernels/copy_row.cpp
   kernels/cpu/packed_embedding.cpp
   kernels/cpu/prepack.cpp
+  kernels/recode.cpp
   kernels/reference/bags.cpp
   kernels/reference/decode.cpp
   kernels/reference/matmul.cpp
@@ -38,6 +41,7 @@ lowbit_add_objects(lowbit_baseline
   src/api/buffers.cpp
   src/api/call.cpp
   src/api/context.cpp
+  src/api/convert.cpp
   src/api/device.cpp
   src/api/embedding.cpp
   src/api/lookup.cpp

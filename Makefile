@@ -20,7 +20,7 @@ export CCACHE_DIR := $(CURDIR)/build/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 STRICT := -DLOWBIT_WERROR=ON
 
-.PHONY: demo test lint sanitize isas differential bench bench-matmul bench-embedding \
+.PHONY: demo test lint sanitize isas differential bench bench-matmul bench-embedding bench-accuracy \
   gpu gpu-check gpu-inspect fixtures format tools test-tools package upstream dev bench-programs clean
 
 demo: package
@@ -156,7 +156,10 @@ bench-programs: $(GGML)/installed $(ONEDNN)/installed
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
-bench: bench-matmul bench-embedding
+bench: bench-matmul bench-embedding bench-accuracy
+
+bench-accuracy: package $(GGML)/installed
+	$(VENV)/bin/python bench/accuracy.py
 
 bench-matmul: bench-programs upstream
 	build/bench/bench/matmul 1

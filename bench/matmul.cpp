@@ -38,6 +38,16 @@ constexpr Match kMatches[] = {
     {"fp8_e4m3", "fp8_e4m3", LOWBIT_ACTIVATIONS_FP8, true, "q8_0"},
     {"int4, float activations", "int4:group=32", LOWBIT_ACTIVATIONS_FLOAT, true, nullptr},
     {"int4, not prepacked", "int4:group=32", LOWBIT_ACTIVATIONS_INT8, false, "q4_0"},
+    {"q4_0, prepacked", "q4_0", LOWBIT_ACTIVATIONS_INT8, true, "q4_0"},
+    {"q4_k, prepacked", "q4_k", LOWBIT_ACTIVATIONS_INT8, true, "q4_K"},
+    {"gguf_mxfp4, prepacked", "gguf_mxfp4", LOWBIT_ACTIVATIONS_INT8, true, "mxfp4"},
+    {"q8_0, prepacked", "q8_0", LOWBIT_ACTIVATIONS_INT8, true, "q8_0"},
+    {"q6_k, prepacked", "q6_k", LOWBIT_ACTIVATIONS_INT8, true, "q6_K"},
+    {"q4_0, in place", "q4_0", LOWBIT_ACTIVATIONS_INT8, false, "q4_0"},
+    {"q4_k, in place", "q4_k", LOWBIT_ACTIVATIONS_INT8, false, "q4_K"},
+    {"gguf_mxfp4, in place", "gguf_mxfp4", LOWBIT_ACTIVATIONS_INT8, false, "mxfp4"},
+    {"q8_0, in place", "q8_0", LOWBIT_ACTIVATIONS_INT8, false, "q8_0"},
+    {"q6_k, in place", "q6_k", LOWBIT_ACTIVATIONS_INT8, false, "q6_K"},
 };
 
 // Rounding x to int8 alone costs about 0.5%, and to FP8 about 2.7%.

@@ -30,8 +30,8 @@ class Loop:
         return self.isa in ("neon", "dotprod", "i8mm")
 
 
-STAGED = r"multiply_tile<.*TileReader<8,[^>]*>, {}, true, 4l>"
-TILES = r"multiply_tile<.*TileReader<4, \(.*\)0>, \d, false, 4l>"
+STAGED = r"multiply_tile<.*TileReader<8,.*Arithmetic<{}, 1>, true, 4l>"
+TILES = r"multiply_tile<.*TileReader<4, \(.*\)0>, .*, 1>, false, 4l>"
 FLOATS = r"multiply_staged<{}l>"
 LOOPS = {
     ("znver4", "icelake-server"): [

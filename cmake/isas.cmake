@@ -2,12 +2,13 @@
 
 set(lowbit_codec_sources
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/deepspeed.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/fp4.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/fp8.cpp
-  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/mx4.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/gguf.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/streams.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/torchao.cpp)
 set(lowbit_int8_sources
-  ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_nibbles.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_rows.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_tiles.cpp)
 set(lowbit_isa_sources
   bags.cpp
@@ -20,9 +21,11 @@ set(lowbit_isa_sources
   matmul/float_tiles.cpp
   matmul/fp8_rows.cpp
   matmul/onednn.cpp
+  panel_params.cpp
   panels.cpp
   prepack_tiles.cpp
   quantize.cpp
+  search.cpp
   stats.cpp)
 list(TRANSFORM lowbit_isa_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cpu/)
 list(APPEND lowbit_isa_sources ${lowbit_codec_sources} ${lowbit_int8_sources})

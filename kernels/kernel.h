@@ -48,6 +48,8 @@ enum class SumOrder {
   kFloatLanes,
   kFp8Lanes,
   kFp8Bytes,
+  kMatrixCoreFp8,
+  kMatrixCoreSteps,
 };
 
 struct Launch;

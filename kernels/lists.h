@@ -14,7 +14,8 @@ using KernelList = std::span<const Kernel<Problem>* const>;
 struct KernelLists {
   std::tuple<KernelList<QuantizeProblem>, KernelList<UpdateProblem>, KernelList<DequantizeProblem>,
              KernelList<EmbeddingProblem>, KernelList<PackedEmbeddingProblem>,
-             KernelList<EmbeddingBagProblem>, KernelList<MatmulProblem>, KernelList<PrepackProblem>>
+             KernelList<EmbeddingBagProblem>, KernelList<MatmulProblem>, KernelList<PrepackProblem>,
+             KernelList<ConvertProblem>>
       lists;
 
   template <class Problem>

@@ -27,7 +27,8 @@ LOWBIT_HOST_INLINE void prefetch_row(const Matrix& table, int64_t row) {
     prefetch(plane.row(row), bytes - 1);
   };
   fetch(table.data);
-  if (table.group_rows > 1) return;  // the parameters are few, and likely in cache
+  // Then the parameters are few and likely in cache, or scattered.
+  if (table.group_rows > 1 || table.format.swizzled) return;
   fetch(table.scales);
   fetch(table.zeros);
 }

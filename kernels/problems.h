@@ -14,6 +14,15 @@ struct QuantizeProblem {
   QuantizeOptions options;
 };
 
+// Faults with the first row of a band that the target cannot hold: exactly, or else at all.
+struct ConvertProblem {
+  static constexpr const char* kOperation = "convert";
+  Matrix source;
+  Matrix out;
+  bool requantizes;
+  QuantizeOptions options;
+};
+
 struct DequantizeProblem {
   static constexpr const char* kOperation = "dequantize";
   Matrix tensor;
@@ -69,6 +78,7 @@ struct MatmulProblem {
   Activations activations;
   Dense x;             // unless already quantized
   Matrix x_quantized;  // if so
+  Format fp8_format;   // what x is rounded to, if to FP8
   QuantizeOptions fp8_options;
   Matrix weights;
   Dense bias;

@@ -3,21 +3,18 @@
 #pragma once
 
 #include "kernels/copy_row.h"
-#include "kernels/kernel.h"
+#include "kernels/quantize.h"
 
 namespace lowbit {
 
-template <auto ScheduleQuantize, auto Quantize, auto WhyNot = nullptr>
+template <class Bands>
 struct Update {
-  static const char* why_not(const UpdateProblem& p) {
-    if constexpr (WhyNot != nullptr) return WhyNot(p.staged);
-    return nullptr;
-  }
+  static const char* why_not(const UpdateProblem& p) { return Bands::why_not(p.staged); }
 
   // The copying is one item, so that of repeated rows the last wins.
   static Schedule schedule(const UpdateProblem& p) {
     return {.run = {p.rows.cols > 0 ? 1 : 0, 0},
-            .prepare = {p.rows.cols, ScheduleQuantize(p.staged).run.nanoseconds},
+            .prepare = {p.rows.cols, Quantize<Bands>::schedule(p.staged).run.nanoseconds},
             .workspace_bytes = max<int64_t>(total_bytes(p.staged.out), 1)};
   }
 
@@ -26,7 +23,7 @@ struct Update {
     while (good_end < end && names_row(p, good_end)) ++good_end;
     const QuantizeProblem staged = {p.staged.x, placed_at(p.staged.out, workspace),
                                     p.staged.options};
-    const int64_t fault = Quantize(staged, nullptr, begin, good_end);
+    const int64_t fault = Quantize<Bands>::run(staged, nullptr, begin, good_end);
     return fault == kNoFault && good_end < end ? good_end : fault;
   }
 
@@ -40,17 +37,15 @@ struct Update {
   static bool names_row(const UpdateProblem& p, int64_t place) {
     return uint64_t(p.rows.integer(place)) < uint64_t(p.table.rows);
   }
-};
 
-template <auto... Functions>
-constexpr Kernel<UpdateProblem> update_kernel(const char* name, Features needs) {
-  using Steps = Update<Functions...>;
-  return {.name = name,
-          .needs = needs,
-          .why_not = Steps::why_not,
-          .schedule = Steps::schedule,
-          .prepare = Steps::stage,
-          .run = Steps::copy};
-}
+  static constexpr Kernel<UpdateProblem> record(const char* name, Features needs) {
+    return {.name = name,
+            .needs = needs,
+            .why_not = why_not,
+            .schedule = schedule,
+            .prepare = stage,
+            .run = copy};
+  }
+};
 
 }  // namespace lowbit

@@ -11,6 +11,7 @@ endif()
 add_library(unit_objects OBJECT
   unit/bags_test.cpp
   unit/codec_test.cpp
+  unit/convert_test.cpp
   unit/decode_test.cpp
   unit/detection_test.cpp
   unit/matmul_test.cpp

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 from tabulate import tabulate
 
 import lowbit
+from lowbit.cli.models import MODEL_HELP, open_model, why_not_a_matrix
 
 Array = NDArray[Any]
 Row = dict[str, object]
@@ -37,18 +34,20 @@ FORMATS = (
     "deepspeed:bits=4",
     "deepspeed:bits=8",
     "deepspeed:bits=4,axis=0",
+    "executorch:bits=4,group=32",
+    "mxfp4",
+    "nvfp4",
+    "q4_0",
+    "q4_k",
+    "q6_k",
+    "q8_0",
 )
 COLUMN_GROUP = 64  # with axis=0, DeepSpeed holds only whole groups of this many rows
 LOOKUPS = 4096
 BATCH = 16
-FLOAT_DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
-EMBEDDING_WORDS = ("embed", "wte", "wpe", "shared")
+EMBEDDING_WORDS = ("embed", "embd", "wte", "wpe", "shared")
 # GPT-2 stores these [in, out], the transpose of a linear layer.
 CONV1D_WORDS = ("c_attn", "c_fc", "c_proj")
-
-
-class ModelError(Exception):
-    """The model cannot be read, or has nothing to quantize."""
 
 
 @dataclass
@@ -66,45 +65,19 @@ def built_in_weights() -> tuple[Weights, Weights]:
     return Weights("random, Llama 7B's size", layer), Weights("random, Llama 7B's size", table)
 
 
-def safetensors_files(model: str) -> list[Path]:
-    path = Path(model).expanduser()
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        if path.suffix == ".safetensors":
-            raise ModelError("there is no such file")
-        try:
-            path = Path(snapshot_download(model, allow_patterns="model*.safetensors"))
-        except (OSError, HFValidationError) as refusal:
-            cause = str(refusal).strip().splitlines()[0]
-            raise ModelError(f"it is not a path, and the hub says: {cause}") from refusal
-    return sorted(path.glob("*.safetensors"))
-
-
-def matrices_in(file: Path) -> Iterator[tuple[int, str, Path]]:
-    with safe_open(file, "np") as tensors:
-        for name in tensors.keys():  # noqa: SIM118 - it is not iterable
-            info = tensors.get_slice(name)
-            shape = info.get_shape()
-            if len(shape) == 2 and min(shape) > 0 and info.get_dtype() in FLOAT_DTYPES:
-                yield shape[0] * shape[1], name, file
-
-
 def model_weights(model: str) -> tuple[Weights, Weights]:
     """The largest linear layer and the largest embedding table; either stands in for the other."""
-    try:
-        matrices = [found for file in safetensors_files(model) for found in matrices_in(file)]
-    except SafetensorError as refusal:
-        raise ModelError(f"it is not a whole safetensors file: {refusal}") from refusal
+    entries = open_model(model).entries
+    matrices = [name for name, entry in entries.items() if why_not_a_matrix(entry.kind) is None]
     if not matrices:
-        raise ModelError("it has no f32, f16 or bf16 matrix in a safetensors file")
-    tables = [found for found in matrices if any(word in found[1] for word in EMBEDDING_WORDS)]
-    layers = [found for found in matrices if found not in tables and "lm_head" not in found[1]]
+        raise lowbit.Error("it has no f32, f16 or bf16 matrix")
+    tables = [name for name in matrices if any(word in name for word in EMBEDDING_WORDS)]
+    layers = [name for name in matrices if name not in tables and "lm_head" not in name]
 
-    def largest(candidates: list[tuple[int, str, Path]]) -> Weights:
-        _, name, file = max(candidates or matrices)
-        with safe_open(file, "np") as tensors:
-            values = tensors.get_tensor(name)
+    def largest(names: list[str]) -> Weights:
+        name = max(names or matrices, key=lambda name: math.prod(entries[name].kind.shape))
+        stored = entries[name].read()
+        values = lowbit.dequantize(stored) if isinstance(stored, lowbit.Tensor) else stored
         transposed = any(word in name for word in CONV1D_WORDS)
         return Weights(name, np.ascontiguousarray(values.T) if transposed else values)
 
@@ -185,11 +158,11 @@ def report(title: str, weights: Weights, row_for: Callable[[Array, str], Row]) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", help="a hub name, folder or safetensors file")
+    parser.add_argument("model", nargs="?", help=MODEL_HELP)
     model = parser.parse_args().model
     try:
         layer, table = model_weights(model) if model else built_in_weights()
-    except ModelError as refusal:
+    except lowbit.Error as refusal:
         sys.exit(f"cannot use {model}: {refusal}")
     print(f"lowbit {lowbit.__version__} on {lowbit.get_num_threads()} threads.")
     print("Error is RMS, relative to the unquantized result. Bits are per weight, scales included.")

@@ -199,10 +199,27 @@ enum { /* scheme */
        LOWBIT_SCHEME_MX4 = 5,
        LOWBIT_SCHEME_FP8_E4M3 = 6,
        LOWBIT_SCHEME_FP8_E4M3FNUZ = 7,
-       LOWBIT_SCHEME_FP8_E5M2 = 8
+       LOWBIT_SCHEME_FP8_E5M2 = 8,
+       LOWBIT_SCHEME_EXECUTORCH = 9,
+       LOWBIT_SCHEME_MXFP4 = 10,
+       LOWBIT_SCHEME_MXFP8_E4M3 = 11,
+       LOWBIT_SCHEME_MXFP8_E5M2 = 12,
+       LOWBIT_SCHEME_NVFP4 = 13,
+       LOWBIT_SCHEME_Q4_0 = 14,
+       LOWBIT_SCHEME_Q4_1 = 15,
+       LOWBIT_SCHEME_Q5_0 = 16,
+       LOWBIT_SCHEME_Q8_0 = 17,
+       LOWBIT_SCHEME_Q4_K = 18,
+       LOWBIT_SCHEME_Q5_K = 19,
+       LOWBIT_SCHEME_Q6_K = 20,
+       LOWBIT_SCHEME_GGUF_MXFP4 = 21
 };
 
-enum { LOWBIT_GROUP_ROW = -1 };                           /* group_size: one group per row */
+enum { /* group_size, besides a number of columns */
+       LOWBIT_GROUP_ROW = -1,
+       LOWBIT_GROUP_TENSOR = -2, /* FP8 only, like the next */
+       LOWBIT_GROUP_128X128 = -3
+};
 enum { LOWBIT_NO = 1, LOWBIT_YES = 2 };                   /* a switch whose default varies */
 enum { LOWBIT_PARAMS_BACK = 1, LOWBIT_PARAMS_FRONT = 2 }; /* where a row keeps scale and bias */
 enum { LOWBIT_ALONG_ROW = 1, LOWBIT_ALONG_COLUMN = 2 };   /* which way a group runs */
@@ -213,13 +230,15 @@ typedef struct lowbit_format_desc {
   uint64_t struct_size;
   int32_t scheme;      /* required */
   int32_t bits;        /* bits=        per code; required for LOWBIT_SCHEME_INT */
-  int64_t group_size;  /* group=       values that share a scale, or LOWBIT_GROUP_ROW */
+  int64_t group_size;  /* group=       values that share a scale, or a LOWBIT_GROUP constant */
   int32_t group_along; /* axis=        1 is LOWBIT_ALONG_ROW, 0 is LOWBIT_ALONG_COLUMN */
   int32_t scale_dtype; /* scale=       LOWBIT_F32, LOWBIT_F16 or LOWBIT_BF16 */
   int32_t zeros;       /* zeros=       LOWBIT_YES if there is a zeros plane, else LOWBIT_NO */
   int32_t params;      /* params=      LOWBIT_PARAMS_BACK or LOWBIT_PARAMS_FRONT */
   int32_t row_align;   /* align=       each row is padded to a multiple of this many bytes */
   int32_t code_align;  /* code_align=  likewise a row's codes */
+  int32_t is_signed;   /* signed=      LOWBIT_NO for ExecuTorch's uint8 */
+  int32_t swizzled;    /* swizzled=    LOWBIT_YES for scales in tiles of 128 x 4 */
 } lowbit_format_desc;
 
 /* Makes a format from a descriptor. */
@@ -245,7 +264,8 @@ LOWBIT_API lowbit_status lowbit_format_describe(const lowbit_format *format,
 enum { /* role */
        LOWBIT_PLANE_DATA = 1,
        LOWBIT_PLANE_SCALES = 2,
-       LOWBIT_PLANE_ZEROS = 3 /* zero points; for DeepSpeed, the minimums */
+       LOWBIT_PLANE_ZEROS = 3,       /* zero points; for DeepSpeed, the minimums */
+       LOWBIT_PLANE_TENSOR_SCALE = 4 /* nvfp4's one f32; a tensor without it has a scale of 1 */
 };
 
 /* Gives the shape, dtype, unpadded stride and size of one plane of a [rows, cols] tensor, leaving
@@ -273,7 +293,7 @@ typedef struct lowbit_tensor_desc {
   const lowbit_format *format;
   int64_t rows;
   int64_t cols;
-  const lowbit_plane *planes; /* each of the format's planes once, in any order */
+  const lowbit_plane *planes; /* each of the format's once, in any order; see the roles */
   int32_t plane_count;
   int32_t read_only;    /* 1: refuse this tensor as an output, as for a read-only mapping */
   int32_t device;       /* where the planes are; default: LOWBIT_DEVICE_CPU */
@@ -337,16 +357,28 @@ typedef struct lowbit_plan {
   const char *kernel;       /* static */
   uint64_t workspace_bytes; /* the same for any number of threads */
   uint64_t output_bytes;    /* the buffer that lowbit_prepack needs; otherwise 0 */
+  double nanoseconds;       /* a rough guess for one thread, by which kernels are ranked */
+  int32_t is_tuned;         /* 1 if a tuning table chose the kernel, and not that guess */
+  int32_t reserved;
 } lowbit_plan;
 
 /* ---- Quantize and dequantize ----------------------------------------------------------------- */
 
-enum { /* rounding: when an mx4 group whose peak is f * 2^k, 1 <= f < 2, takes exponent k + 1 */
-       LOWBIT_ROUNDING_EVEN = 1,      /* f > 1.75; the default */
-       LOWBIT_ROUNDING_NEAREST = 2,   /* f >= sqrt(2) */
-       LOWBIT_ROUNDING_FLOOR = 3,     /* never */
-       LOWBIT_ROUNDING_CEIL = 4,      /* f > 1 */
-       LOWBIT_ROUNDING_STOCHASTIC = 5 /* with probability max(0, 2f - 3) */
+/* rounding: when a group whose peak is f * 2^k, 1 <= f < 2, takes exponent k + 1. mx4 has the first
+ * five, and OCP MX has FLOOR, CEIL, EVEN and RCEIL. */
+enum {
+  LOWBIT_ROUNDING_EVEN = 1,       /* f > 1.75, mx4's default; in OCP MX, if f rounds to 2 */
+  LOWBIT_ROUNDING_NEAREST = 2,    /* f >= sqrt(2) */
+  LOWBIT_ROUNDING_FLOOR = 3,      /* never; OCP MX's default */
+  LOWBIT_ROUNDING_CEIL = 4,       /* f > 1 */
+  LOWBIT_ROUNDING_STOCHASTIC = 5, /* with probability max(0, 2f - 3) */
+  LOWBIT_ROUNDING_RCEIL = 6       /* if the peak would saturate otherwise */
+};
+
+/* search: how a format with evenly spaced codes chooses a group's range */
+enum {
+  LOWBIT_SEARCH_NONE = 1, /* from its least and greatest values; the default */
+  LOWBIT_SEARCH_MSE = 2   /* by trials, for the least squared error; never worse. On a CPU only */
 };
 
 enum { /* recipe: which of upstream's ways to choose a scale; docs/formats.md has the formulas */
@@ -364,17 +396,23 @@ typedef struct lowbit_quantize_args {
   const lowbit_tensor *out; /* [rows, cols]; its planes are written */
   lowbit_dense rows;        /* optional; [1, n], int32 or int64: the rows of out to replace */
   const lowbit_exec *exec;
-  int32_t rounding; /* mx4 only */
+  int32_t rounding; /* mx4 and OCP MX only */
   int32_t recipe;   /* FP8 and torchao only */
   uint64_t seed;    /* stochastic rounding only; a draw depends on the seed, row and group alone */
-  float scale_ub;   /* FP8 only: a cap on a row's peak, past which values saturate; 0 for none */
+  float scale_ub;   /* FP8 only: a cap on a peak, past which values saturate; 0 for none */
+  int32_t search;
+
+  /* For an `out` that has a tensor scale, what to store there. Default: x's peak over 2688, or with
+   * `rows` what is there already. */
+  float tensor_scale;
   int32_t reserved;
 } lowbit_quantize_args;
 
 /* Encodes x into the planes of `out`, padding included, with the bytes that upstream would write.
+ * ExecuTorch and the K-quants have no such bytes, and are at least as accurate.
  *
- * FP8 stores NaN as NaN. Every other format gives LOWBIT_UNREPRESENTABLE for a NaN, an Inf, or a
- * scale or bias that overflows its type, with the first bad row as the error's position:
+ * FP8, OCP MX and NVFP4 store NaN. Every other format gives LOWBIT_UNREPRESENTABLE for a NaN, an
+ * Inf, or a scale or bias that overflows its type, with the first bad row as the error's position:
  *   "quantize: x[3, 17] is NaN, which mx4:group=32 cannot hold (row 3)"
  * An option that the format has no use for is an error.
  *
@@ -402,6 +440,27 @@ LOWBIT_API lowbit_status lowbit_dequantize_query(lowbit_context *context,
                                                  const lowbit_dequantize_args *args,
                                                  lowbit_plan *plan, lowbit_error *error);
 
+typedef struct lowbit_convert_args {
+  uint64_t struct_size;
+  const lowbit_tensor *tensor; /* [rows, cols], prepacked or not */
+  const lowbit_tensor *out;    /* [rows, cols], in any format; its planes are written */
+  const lowbit_exec *exec;
+  int32_t requantize; /* 1: round the values that out cannot hold, as lowbit_quantize would */
+  int32_t search;     /* for that */
+} lowbit_convert_args;
+
+/* Gives `out` the values of `tensor`, on a CPU. The sign of a zero is not always kept.
+ *
+ * Codes and scales are carried over, and the result is decoded and compared. The first row that
+ * differs gives LOWBIT_UNREPRESENTABLE, unless `requantize` is set. Then such rows are quantized
+ * anew, or all rows if out has a scale for the whole tensor, through a workspace of about 8 MiB or
+ * of the f32 values of the rows that share a scale. */
+LOWBIT_API lowbit_status lowbit_convert(lowbit_context *context, const lowbit_convert_args *args,
+                                        lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_convert_query(lowbit_context *context,
+                                              const lowbit_convert_args *args, lowbit_plan *plan,
+                                              lowbit_error *error);
+
 /* ---- Lookup ---------------------------------------------------------------------------------- */
 
 enum { /* bad_indices: what an index outside [-1, rows) does. It is never followed. */
@@ -417,8 +476,9 @@ typedef struct lowbit_embedding_args {
   lowbit_dense out;           /* [n, cols], f32, f16 or bf16; absent if packed_out is given */
   const lowbit_exec *exec;
 
-  /* [n, cols]: receives the rows still quantized, byte for byte. It has the table's format, whose
-   * groups must not span rows. Two fbgemm formats may differ in params, align and code_align. */
+  /* [n, cols]: receives the rows still quantized, byte for byte. It has the table's format,
+   * but may differ in params, align, code_align and swizzled. For FP8's group=tensor it has
+   * group=row, and for 128x128 it has 128. It has a tensor scale if the table has. */
   const lowbit_tensor *packed_out;
 
   lowbit_dense skipped; /* optional; [1, 1], int64: set to how many bad indices were skipped. On a
@@ -500,7 +560,7 @@ enum {                               /* activations: what is done to x before it
        LOWBIT_ACTIVATIONS_FLOAT = 1, /* nothing; the default */
        LOWBIT_ACTIVATIONS_INT8 =
            2,                     /* rounded to [-127, 127], with a scale per row and 32 columns */
-       LOWBIT_ACTIVATIONS_FP8 = 3 /* quantized rowwise to the weights' own FP8 format */
+       LOWBIT_ACTIVATIONS_FP8 = 3 /* quantized rowwise to the weights' own FP8 type */
 };
 
 typedef struct lowbit_matmul_args {

@@ -58,9 +58,6 @@ struct DeepspeedCodec {
   }
 
  private:
-  LOWBIT_INLINE static int64_t band_of(const Matrix& matrix, int64_t row) {
-    return matrix.group_rows > 1 ? row / matrix.group_rows : row;
-  }
   LOWBIT_INLINE int64_t place(int64_t col) const { return bits == 4 ? col ^ 1 : col; }
   LOWBIT_INLINE float rounded(float value) const { return round_to(dtype, value); }
 };

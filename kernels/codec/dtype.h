@@ -38,15 +38,6 @@ LOWBIT_INLINE uint32_t narrow_magnitude(float magnitude, int fraction_bits, int 
   return (bits - rebias + (1U << (dropped - 1)) - 1U + odd) >> dropped;
 }
 
-// The exact inverse, for exponent and fraction fields that stand for a finite number.
-LOWBIT_INLINE float widen_magnitude(uint32_t fields, int fraction_bits, int bias) {
-  const uint32_t rebias = uint32_t(127 - bias) << kFloatFractionBits;
-  if (fields >> fraction_bits == 0) {
-    return float(fields) * float_of(uint32_t(128 - bias - fraction_bits) << kFloatFractionBits);
-  }
-  return float_of((fields << (kFloatFractionBits - fraction_bits)) + rebias);
-}
-
 LOWBIT_INLINE float from_f16(uint16_t half) {
 #if defined(__CUDA_ARCH__)
   float value;
@@ -54,13 +45,18 @@ LOWBIT_INLINE float from_f16(uint16_t half) {
   return value;
 #elif defined(__HIP_DEVICE_COMPILE__)
   return __builtin_bit_cast(_Float16, half);
+#elif defined(__aarch64__)
+  return __builtin_bit_cast(__fp16, half);
 #elif defined(__F16C__)
   return _cvtsh_ss(half);
 #else
   const uint32_t fields = half & 0x7FFFU;
   const uint32_t sign = uint32_t(half & 0x8000U) << 16;
   if (fields > 0x7C00U) return float_of(sign | 0x7FC00000U | (fields << 13));
-  const float magnitude = fields == 0x7C00U ? kInfinity : widen_magnitude(fields, 10, 15);
+  const float magnitude = fields == 0x7C00U ? kInfinity
+                          : fields < 0x400U
+                              ? float(fields) * 0x1p-24F
+                              : float_of((fields << 13) + ((127U - 15) << kFloatFractionBits));
   return float_of(sign | bits_of(magnitude));
 #endif
 }
@@ -72,6 +68,9 @@ LOWBIT_INLINE uint16_t to_f16(float value) {
   return half;
 #elif defined(__HIP_DEVICE_COMPILE__)
   return __builtin_bit_cast(uint16_t, _Float16(value));
+#elif defined(__aarch64__)
+  const __fp16 half = value;
+  return __builtin_bit_cast(uint16_t, half);
 #elif defined(__F16C__)
   return uint16_t(_mm_cvtsi128_si32(_mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT)));
 #else

@@ -1,4 +1,4 @@
-// Rowwise FP8: one byte a value and an f32 scale a row, with value = element * scale.
+// FP8: one byte a value and an f32 scale a group, with value = element * scale.
 #pragma once
 
 #include <type_traits>
@@ -18,22 +18,22 @@ struct Fp8Type {
   LOWBIT_INLINE constexpr bool has_negative_zero() const { return nan != 0x80; }
 };
 
-LOWBIT_INLINE constexpr Fp8Type fp8_type(Scheme scheme) {
-  switch (scheme) {
-    case Scheme::kFp8E4m3: return {3, 7, 448, 0x7F, false};
-    case Scheme::kFp8E4m3Fnuz: return {3, 8, 240, 0x80, false};
+LOWBIT_INLINE constexpr Fp8Type fp8_type(Elements elements) {
+  switch (elements) {
+    case Elements::kE4m3: return {3, 7, 448, 0x7F, false};
+    case Elements::kE4m3Fnuz: return {3, 8, 240, 0x80, false};
     default: return {2, 15, 57344, 0x7F, true};
   }
 }
 
-template <Scheme Type>
-using Fp8Tag = std::integral_constant<Scheme, Type>;
+template <Elements Type>
+using Fp8Tag = std::integral_constant<Elements, Type>;
 
 template <class Visit>
-LOWBIT_HOST_INLINE auto with_fp8_type(Scheme scheme, Visit visit) {
-  if (scheme == Scheme::kFp8E4m3) return visit(Fp8Tag<Scheme::kFp8E4m3>{});
-  if (scheme == Scheme::kFp8E4m3Fnuz) return visit(Fp8Tag<Scheme::kFp8E4m3Fnuz>{});
-  return visit(Fp8Tag<Scheme::kFp8E5m2>{});
+LOWBIT_HOST_INLINE auto with_fp8_type(Elements elements, Visit visit) {
+  if (elements == Elements::kE4m3) return visit(Fp8Tag<Elements::kE4m3>{});
+  if (elements == Elements::kE4m3Fnuz) return visit(Fp8Tag<Elements::kE4m3Fnuz>{});
+  return visit(Fp8Tag<Elements::kE5m2>{});
 }
 
 // An element's bits, set in an f16 with the binary points lined up, are this much too small.
@@ -85,29 +85,32 @@ LOWBIT_INLINE T apply_fp8_multiplier(T x, float multiplier) {
 
 struct Fp8Codec {
   uint8_t* data;
-  uint8_t* scale;
+  uint8_t* scales;
   Fp8Type type;
+  bool has_tensor_scale;
 
   LOWBIT_INLINE Fp8Codec(const Matrix& matrix, int64_t row)
       : data(matrix.data.row(row)),
-        scale(matrix.scales.row(row)),
-        type(fp8_type(matrix.format.scheme)) {}
+        scales(matrix.scales.row(band_of(matrix, row))),
+        type(fp8_type(matrix.format.elements)),
+        has_tensor_scale(matrix.format.group == kGroupIsTensor) {}
 
   LOWBIT_INLINE uint8_t code(int64_t col) const { return data[col]; }
   LOWBIT_INLINE void set_code(int64_t col, uint8_t code) const { data[col] = code; }
   LOWBIT_INLINE void clear_padding() const {}
 
-  LOWBIT_INLINE Params params(int64_t /*group*/) const { return {load<float>(scale), 0}; }
+  LOWBIT_INLINE Params params(int64_t group) const { return {load<float>(scales + 4 * group), 0}; }
 
   LOWBIT_INLINE float decode(uint8_t code, const Params& params) const {
     return from_fp8(type, code) * params.scale;
   }
 
   // A NaN is left out of the peak, so its neighbours keep their values.
-  LOWBIT_INLINE Encoder fit(int64_t /*group*/, const GroupStats& stats,
+  LOWBIT_INLINE Encoder fit(int64_t group, const GroupStats& stats,
                             const QuantizeOptions& options) const {
-    const Fp8Scaling scaling = fp8_scaling(type, stats.peak(), options);
-    store(scale, scaling.scale);
+    const Fp8Scaling scaling =
+        fp8_scaling(type, has_tensor_scale ? options.tensor_peak : stats.peak(), options);
+    if (!has_tensor_scale) store(scales + 4 * group, scaling.scale);
     return {true, scaling.multiplier, 0, 0};
   }
 

@@ -19,7 +19,7 @@
 namespace lowbit {
 
 // Both numbered as in lowbit.h.
-enum class Rounding : int32_t { kNone, kEven, kNearest, kFloor, kCeil, kStochastic };
+enum class Rounding : int32_t { kNone, kEven, kNearest, kFloor, kCeil, kStochastic, kRceil };
 enum class Recipe : int32_t {
   kNone,
   kTriton,
@@ -35,6 +35,10 @@ struct QuantizeOptions {
   Recipe recipe = Recipe::kNone;
   uint64_t seed = 0;
   float scale_ub = kInfinity;
+  bool searches = false;
+  bool keeps_tensor_scale = false;  // NVFP4's, as it is stored
+  float tensor_scale = 0;           // to store in its place; 0 to have it follow from the peak
+  float tensor_peak = 0;            // once a kernel has found it
 };
 
 // `low` and `high` leave NaN out. Of equal values (0 and -0) they are the first, since FBGEMM and
@@ -43,23 +47,31 @@ struct GroupStats {
   float low = kInfinity;
   float high = -kInfinity;
   bool has_nan = false;
-  float mean_magnitude = 0;  // only where needs_mean_magnitude()
+  float mean_magnitude = 0;                // only where needs_mean_magnitude()
+  bool negative_peak_comes_first = false;  // only where needs_first_peak()
 
   LOWBIT_INLINE void add(float value) {
     low = min(value, low);
     high = max(value, high);
     has_nan = has_nan || is_nan(value);
   }
+  LOWBIT_INLINE void add(const GroupStats& later) {
+    low = min(later.low, low);
+    high = max(later.high, high);
+    has_nan = has_nan || later.has_nan;
+  }
   LOWBIT_INLINE float peak() const { return abs(max(max(-low, high), 0.0F)); }
   LOWBIT_INLINE bool finite() const { return !has_nan && peak() < kInfinity; }
 };
 
-LOWBIT_INLINE bool uses_mean_magnitude(const Format& format) {
-  return format.bits == 1 && format.scheme == Scheme::kInt && !format.has_zeros;
+// ggml gives its scale the sign of the first value of the greatest magnitude.
+LOWBIT_INLINE bool needs_first_peak(const Format& format, const GroupStats& stats) {
+  return -stats.low == stats.high && stats.high > 0 && !stats.has_nan &&
+         (format.scheme == Scheme::kQ40 || format.scheme == Scheme::kQ50);
 }
 
 LOWBIT_INLINE bool needs_mean_magnitude(const Format& format, const GroupStats& stats) {
-  return uses_mean_magnitude(format) && stats.finite() && stats.peak() > 0;
+  return has_sign_bits(format) && stats.finite() && stats.peak() > 0;
 }
 
 // The mean of |x| is summed in whole units of peak / 2^20, so that no order of summing changes it.

@@ -6,6 +6,41 @@
 
 namespace lowbit {
 
+// Evenly spaced codes, with value = (code - zero) * scale.
+struct Steps {
+  bool valid;
+  float scale;
+  float zero;
+
+  LOWBIT_INLINE float reciprocal() const { return scale == 0 ? 0 : 1 / scale; }
+  LOWBIT_INLINE Encoder encoder() const { return {valid, reciprocal(), 0, zero}; }
+};
+
+// Rounded up, so that no value is clipped by more than half a step; and normal, so that its
+// reciprocal is finite.
+LOWBIT_INLINE float storable_step(DType dtype, float step, const GroupStats& stats) {
+  return stats.peak() == 0 ? 0 : round_up_to(dtype, max(step, kSmallestNormal));
+}
+
+// There is one code more below the middle than above it. The scale's sign points that longer side
+// at the peak, and its size leaves the other extreme within half a step of the last code.
+LOWBIT_INLINE Steps symmetric_steps(int bits, DType dtype, const GroupStats& stats) {
+  const auto middle = float(1 << (bits - 1));
+  const float opposite = min(-stats.low, stats.high);
+  const float step =
+      storable_step(dtype, max(stats.peak() / middle, opposite / (middle - 0.5F)), stats);
+  return {is_finite(step * middle), -stats.low >= stats.high ? step : -step, middle};
+}
+
+LOWBIT_INLINE Steps asymmetric_steps(int bits, DType dtype, const GroupStats& stats) {
+  const float low = min(stats.low, 0.0F);
+  const float top = largest_code(bits);
+  Steps steps = {true, storable_step(dtype, (max(stats.high, 0.0F) - low) / top, stats), 0};
+  steps.valid = is_finite(steps.scale * top);
+  steps.zero = clamp(round_even(-low * steps.reciprocal()), 0.0F, top);
+  return steps;
+}
+
 struct IntCodec {
   uint8_t* data;
   uint8_t* scales;
@@ -44,7 +79,11 @@ struct IntCodec {
                             const QuantizeOptions& /*options*/) const {
     if (!stats.finite()) return kUnrepresentable;
     if (is_sign_bit()) return fit_sign(group, stats);
-    return zeros != nullptr ? fit_asymmetric(group, stats) : fit_symmetric(group, stats);
+    const Steps steps = zeros != nullptr ? asymmetric_steps(bits, scale_dtype, stats)
+                                         : symmetric_steps(bits, scale_dtype, stats);
+    store_float(scale_dtype, scales, group, steps.scale);
+    if (zeros != nullptr) zeros[group] = uint8_t(steps.zero);
+    return steps.encoder();
   }
 
   LOWBIT_INLINE uint8_t encode(float x, const Encoder& encoder) const {
@@ -54,39 +93,10 @@ struct IntCodec {
  private:
   LOWBIT_INLINE float middle_code() const { return float(1 << (bits - 1)); }
 
-  // Rounded up, so that no value is clipped by more than half a step; and normal, so that its
-  // reciprocal is finite.
-  LOWBIT_INLINE float storable_step(float step, const GroupStats& stats) const {
-    return stats.peak() == 0 ? 0 : round_up_to(scale_dtype, max(step, kSmallestNormal));
-  }
-
-  LOWBIT_INLINE static float reciprocal(float scale) { return scale == 0 ? 0 : 1 / scale; }
-
   LOWBIT_INLINE Encoder fit_sign(int64_t group, const GroupStats& stats) const {
     const float scale = round_to(scale_dtype, stats.mean_magnitude);
     store_float(scale_dtype, scales, group, scale);
     return {is_finite(scale), kLargestFloat, 0, 0};
-  }
-
-  // There is one code more below the middle than above it. The scale's sign points that longer side
-  // at the peak, and its size leaves the other extreme within half a step of the last code.
-  LOWBIT_INLINE Encoder fit_symmetric(int64_t group, const GroupStats& stats) const {
-    const float opposite = min(-stats.low, stats.high);
-    const float step =
-        storable_step(max(stats.peak() / middle_code(), opposite / (middle_code() - 0.5F)), stats);
-    const float scale = -stats.low >= stats.high ? step : -step;
-    store_float(scale_dtype, scales, group, scale);
-    return {is_finite(step * middle_code()), reciprocal(scale), 0, middle_code()};
-  }
-
-  LOWBIT_INLINE Encoder fit_asymmetric(int64_t group, const GroupStats& stats) const {
-    const float low = min(stats.low, 0.0F);
-    const float top = largest_code(bits);
-    const float scale = storable_step((max(stats.high, 0.0F) - low) / top, stats);
-    const float zero = clamp(round_even(-low * reciprocal(scale)), 0.0F, top);
-    store_float(scale_dtype, scales, group, scale);
-    zeros[group] = uint8_t(zero);
-    return {is_finite(scale * top), reciprocal(scale), 0, zero};
   }
 };
 

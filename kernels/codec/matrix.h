@@ -1,40 +1,9 @@
 // What a kernel knows of its operands: validated pointers and sizes, with every default resolved.
 #pragma once
 
-#include "kernels/codec/dtype.h"
+#include "kernels/codec/format.h"
 
 namespace lowbit {
-
-// Numbered as in lowbit.h.
-enum class Scheme : int32_t {
-  kInt = 1,
-  kTorchao,
-  kFbgemm,
-  kDeepspeed,
-  kMx4,
-  kFp8E4m3,
-  kFp8E4m3Fnuz,
-  kFp8E5m2,
-};
-
-constexpr int64_t kGroupIsRow = -1;
-
-struct Format {
-  Scheme scheme;
-  int bits;
-  int64_t group;      // values that share a scale, or kGroupIsRow
-  DType scale_dtype;  // kNone where the scale is a bare exponent
-  bool has_zeros = false;
-  bool groups_along_columns = false;
-  bool params_in_front = false;
-  int row_align = 1;
-  int code_align = 1;
-
-  bool operator==(const Format&) const = default;
-};
-
-// Which codec reads the bytes. Prepack changes a tensor's layout and keeps its format.
-enum class Layout { kInt, kTorchao, kFbgemm, kDeepspeed, kMx4, kFp8, kTiles };
 
 struct Plane {
   uint8_t* data;
@@ -59,6 +28,7 @@ struct Matrix {
   Plane data;
   Plane scales;
   Plane zeros;
+  Plane outer;  // what scales the scales: NVFP4's tensor scale, or in tiles a K-quant's d and dmin
   bool prepacked;  // whether or not that changed the layout
 };
 
@@ -69,22 +39,33 @@ LOWBIT_INLINE int64_t group_at(const Matrix& matrix, int64_t col) {
                                    : col / matrix.group_cols;
 }
 
+LOWBIT_INLINE int64_t band_of(const Matrix& matrix, int64_t row) {
+  return matrix.group_rows > 1 ? row / matrix.group_rows : row;
+}
+
+// Whether the format's groups span rows, however few this matrix has.
+LOWBIT_INLINE bool shares_parameters(const Matrix& matrix) {
+  return matrix.group_rows > 1 || matrix.format.group == kGroupIsTensor;
+}
+
 // In the order of lowbit.h's roles.
-constexpr Plane Matrix::*kPlanes[] = {&Matrix::data, &Matrix::scales, &Matrix::zeros};
+constexpr Plane Matrix::*kPlanes[] = {&Matrix::data, &Matrix::scales, &Matrix::zeros,
+                                      &Matrix::outer};
 
 LOWBIT_INLINE int64_t extent(const Plane& plane) {
   return plane.rows == 0 ? 0 : (plane.rows - 1) * plane.stride + plane.row_bytes;
 }
 
 LOWBIT_INLINE int64_t total_bytes(const Matrix& matrix) {
-  return extent(matrix.data) + extent(matrix.scales) + extent(matrix.zeros);
+  return extent(matrix.data) + extent(matrix.scales) + extent(matrix.zeros) + extent(matrix.outer);
 }
 
-// The matrix with its planes one after another from `start`.
+// The matrix with its planes one after another from `start`. A tensor scale that has a place stays.
 LOWBIT_INLINE Matrix placed_at(Matrix matrix, uint8_t* start) {
   matrix.data.data = start;
   matrix.scales.data = matrix.data.data + extent(matrix.data);
   matrix.zeros.data = matrix.scales.data + extent(matrix.scales);
+  if (matrix.outer.data == nullptr) matrix.outer.data = matrix.zeros.data + extent(matrix.zeros);
   return matrix;
 }
 

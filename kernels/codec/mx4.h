@@ -1,20 +1,14 @@
 // FBGEMM's MX4. A row is whole groups, the last one padded with +0:
 //
 //   group   | group / 2 bytes of codes, even column in the low nibble | exponent byte E |
-//   code    sign << 3 | m, where m picks from 0, 0.5, 1, 1.5, 2, 3, 4, 6
-//   value   +-magnitude * 2^(E - 127); code 8 is +0
+//   value   the code as E2M1 * 2^(E - 127); code 8 is +0
 #pragma once
 
 #include "kernels/codec/bit_stream.h"
+#include "kernels/codec/e2m1.h"
 #include "kernels/codec/group.h"
 
 namespace lowbit {
-
-// Twice a code's value, which makes it a whole number.
-LOWBIT_INLINE constexpr int mx4_doubled(int code) {
-  const auto magnitude = int(0xC8643210U >> code % 8 * 4 & 0xFU);
-  return code < 8 ? magnitude : -magnitude;
-}
 
 struct Mx4Codec {
   uint8_t* data;
@@ -50,15 +44,13 @@ struct Mx4Codec {
     return params_at(group_codes(group) + code_bytes(), nullptr);
   }
 
-  // The scale is halved, to go with mx4_doubled. E = 255 is infinite, as in upstream's kernel.
+  // The scale is halved, to go with e2m1_doubled. E = 255 is infinite, as in upstream's kernel.
   LOWBIT_INLINE static Params params_at(const uint8_t* scale, const uint8_t* /*offset*/) {
-    const uint32_t exponent = *scale;
-    if (exponent < 2) return {float_of(0x00200000U << exponent), 0};
-    return {exponent == 255 ? kInfinity : float_of((exponent - 1) << kFloatFractionBits), 0};
+    return {halved_exponent_scale(Scheme::kMx4, *scale), 0};
   }
 
   LOWBIT_INLINE static float decode(uint8_t code, const Params& params) {
-    return float(mx4_doubled(code)) * params.scale;
+    return float(e2m1_doubled(code)) * params.scale;
   }
 
   LOWBIT_INLINE Encoder fit(int64_t group, const GroupStats& stats,
@@ -71,15 +63,9 @@ struct Mx4Codec {
     return {true, float_of(uint32_t(254 - exponent) << kFloatFractionBits), 0, 0};
   }
 
-  // To nearest, ties away from zero, whatever the rounding mode. The sign survives a zero.
+  // To nearest, ties away from zero, whatever the rounding mode.
   LOWBIT_INLINE static uint8_t encode(float x, const Encoder& encoder) {
-    const float doubled = 2 * abs(x * encoder.multiplier);
-    int magnitude = 0;
-    LOWBIT_UNROLL
-    for (int code = 0; code < 7; ++code) {
-      magnitude += doubled >= float(mx4_doubled(code) + mx4_doubled(code + 1)) / 2 ? 1 : 0;
-    }
-    return uint8_t((bits_of(x) >> 31 << 3) | magnitude);
+    return to_e2m1(x * encoder.multiplier, Ties::kAway);
   }
 
  protected:

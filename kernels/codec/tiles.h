@@ -5,6 +5,8 @@
 //   data     for each step of 32 columns, `bits` tiles of 64 bytes
 //   scales   for each group, the 16 rows' scales, as the source stores them
 //   zeros    likewise its zero points, biases or minimums
+//   outer    for each block of a K-quant, the 16 rows' d and then their dmin. Its scales and
+//            minimums above are a byte each
 //
 //   tile     |  row 0      |  row 1      | ... |  row 15     |
 //   byte     |  0  1  2  3 |  4  5  6  7 |     | 60 61 62 63 |
@@ -16,13 +18,11 @@
 // Missing rows repeat the last, and missing columns hold any code. The layout is only ever read.
 #pragma once
 
-#include "kernels/codec/fbgemm.h"
-#include "kernels/codec/mx4.h"
+#include "kernels/codec/params.h"
 #include "kernels/codec/torchao_bits.h"
 
 namespace lowbit {
 
-constexpr int64_t kPanelRows = 16;
 constexpr int64_t kQuadCols = 4;
 constexpr int64_t kStepQuads = 8;
 constexpr int64_t kStepCols = kStepQuads * kQuadCols;
@@ -47,54 +47,17 @@ LOWBIT_INLINE bool has_whole_steps(const Matrix& matrix) {
   return matrix.groups == 1 || matrix.group_cols % kStepCols == 0;
 }
 
+// Two formats have a group for each half of a step, and the kernels that multiply have a form for
+// it.
+LOWBIT_INLINE bool has_half_steps(const Format& format) {
+  return format.scheme == Scheme::kQ6K || format.scheme == Scheme::kNvFp4;
+}
+
 // Whether tiles can hold a tensor's codes and parameters as they are.
 LOWBIT_INLINE bool suits_tiles(const Matrix& matrix) {
-  return matrix.layout != Layout::kFp8 && !matrix.format.groups_along_columns && matrix.cols > 0 &&
-         has_whole_steps(matrix);
-}
-
-// One kind of parameter of a row: group g's is `size` bytes at first + g * step.
-struct ParamRow {
-  uint8_t* first;  // null if the format has none
-  int64_t step;
-  int64_t size;
-
-  LOWBIT_INLINE uint8_t* at(int64_t group) const {
-    return size == 0 ? nullptr : first + group * step;
-  }
-};
-
-struct ParamRows {
-  ParamRow scales;
-  ParamRow offsets;
-};
-
-LOWBIT_INLINE int64_t scale_size(const Format& format) { return size_of(format.scale_dtype); }
-
-LOWBIT_INLINE int64_t offset_size(const Format& format) {
-  const bool is_float = format.scheme == Scheme::kFbgemm || format.scheme == Scheme::kDeepspeed;
-  return is_float ? scale_size(format) : format.has_zeros ? 1 : 0;
-}
-
-// For a matrix that suits tiles, in its own layout or in them.
-LOWBIT_INLINE ParamRows param_rows(const Matrix& matrix, int64_t row) {
-  const int64_t scale = scale_size(matrix.format);
-  const int64_t offset = offset_size(matrix.format);
-  if (matrix.layout == Layout::kFbgemm) {
-    uint8_t* pair = FbgemmCodec(matrix, row).pair;
-    return {{pair, 0, scale}, {pair + scale, 0, offset}};
-  }
-  if (matrix.layout == Layout::kMx4) {
-    const Mx4Codec codec(matrix, row);
-    return {{codec.data + codec.code_bytes(), codec.code_bytes() + 1, 1}, {}};
-  }
-  const bool tiled = matrix.layout == Layout::kTiles;
-  const auto in = [&](const Plane& plane, int64_t size) -> ParamRow {
-    if (size == 0) return {};
-    if (!tiled) return {plane.row(row), size, size};
-    return {plane.row(row / kPanelRows) + row % kPanelRows * size, kPanelRows * size, size};
-  };
-  return {in(matrix.scales, scale), in(matrix.zeros, offset)};
+  const Format& format = matrix.format;
+  return !has_fp8_elements(format) && !format.groups_along_columns && !format.swizzled &&
+         matrix.cols > 0 && (has_whole_steps(matrix) || has_half_steps(format));
 }
 
 // A format's codec, reading from tiles.
@@ -102,12 +65,15 @@ template <class Codec>
 struct Tiled : Codec {
   const uint8_t* lane;  // this row's bytes of the first tile
   ParamRows param_places;
+  const uint8_t* outer_lane;  // its first d
   int code_bits;
 
   LOWBIT_INLINE Tiled(const Matrix& matrix, int64_t row)
       : Codec(matrix, row / kPanelRows),
         lane(matrix.data.row(row / kPanelRows) + row % kPanelRows * kQuadCols),
         param_places(param_rows(matrix, row)),
+        outer_lane(outer_scales(matrix.format) > 0 ? tiled_outer_scale(matrix, row, 0, 0)
+                                                   : nullptr),
         code_bits(matrix.format.bits) {}
 
   LOWBIT_INLINE uint8_t code(int64_t col) const {
@@ -122,7 +88,17 @@ struct Tiled : Codec {
   }
 
   LOWBIT_INLINE auto params(int64_t group) const {
-    return this->params_at(param_places.scales.at(group), param_places.offsets.at(group));
+    const uint8_t* scale = param_places.scales.at(group);
+    const uint8_t* offset = param_places.offsets.at(group);
+    if constexpr (std::is_base_of_v<GgufKCodec, Codec>) {
+      constexpr int64_t kRowOfHalves = 2 * kPanelRows;
+      const uint8_t* d =
+          outer_lane + this->block_of(group) * (offset != nullptr ? 2 : 1) * kRowOfHalves;
+      return this->params_of({int8_t(*scale), offset != nullptr ? *offset : 0}, d,
+                             offset != nullptr ? d + kRowOfHalves : d);
+    } else {
+      return this->params_at(scale, offset);
+    }
   }
 };
 

@@ -14,12 +14,13 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
 #define LOWBIT_INT8_RECORDS                           \
   extern const Kernel<MatmulProblem> kMatmulI8Tiles;  \
   extern const Kernel<MatmulProblem> kMatmulI8Staged; \
-  extern const Kernel<MatmulProblem> kMatmulI8Nibbles;
+  extern const Kernel<MatmulProblem> kMatmulI8Rows;
 
 #define LOWBIT_ISA_RECORDS                                \
   LOWBIT_INT8_RECORDS                                     \
   extern const Kernel<QuantizeProblem> kQuantize;         \
   extern const Kernel<UpdateProblem> kUpdate;             \
+  extern const Kernel<ConvertProblem> kConvert;           \
   extern const Kernel<DequantizeProblem> kDequantize;     \
   extern const Kernel<EmbeddingProblem> kEmbedding;       \
   extern const Kernel<EmbeddingBagProblem> kEmbeddingBag; \

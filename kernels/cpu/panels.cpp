@@ -1,5 +1,6 @@
 #include "kernels/cpu/panels.h"
 
+#include "kernels/codec/steps.h"
 #include "kernels/cpu/codecs/chunk_codec.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -7,13 +8,6 @@ namespace {
 
 LOWBIT_INLINE int64_t row_of(const Matrix& matrix, const Piece& piece, int64_t lane) {
   return min(piece.panel * kPanelRows + lane, matrix.rows - 1);
-}
-
-template <Operands Kind>
-void map_in_place(uint8_t* bytes, int64_t count) {
-  for (int64_t i = 0; i < count; i += kVectorBytes) {
-    store(bytes + i, to_operands<Kind>(load<U8>(bytes + i)));
-  }
 }
 
 template <class Reader>
@@ -74,8 +68,11 @@ void stage_operands(const Matrix& matrix, const Piece& piece, uint8_t* bytes) {
   }
   transpose_codes(matrix, piece, bytes);
   const Operands kind = operands_of(matrix.format);
-  if (kind == Operands::kMx4) map_in_place<Operands::kMx4>(bytes, piece.steps() * kStepBytes);
-  if (kind == Operands::kSigns) map_in_place<Operands::kSigns>(bytes, piece.steps() * kStepBytes);
+  const int64_t count = piece.steps() * kStepBytes;
+  if (kind == Operands::kE2m1)
+    map_codes(bytes, count, [](U8 codes) { return to_operands<Operands::kE2m1>(codes); });
+  if (kind == Operands::kSigns)
+    map_codes(bytes, count, [](U8 codes) { return to_operands<Operands::kSigns>(codes); });
 }
 
 void prefetch_params(const Matrix& tiled, const Piece& piece) {
@@ -84,6 +81,9 @@ void prefetch_params(const Matrix& tiled, const Piece& piece) {
   const auto [scales, offsets] = param_rows(tiled, piece.panel * kPanelRows);
   prefetch(scales.at(group), 0, groups * scales.step);
   prefetch(offsets.at(group), 0, groups * offsets.step);
+  if (outer_scales(tiled.format) == 0) return;
+  prefetch(tiled_outer_scale(tiled, piece.panel * kPanelRows, piece.col / kKBlock, 0), 0,
+           2 * kCacheLine);
 }
 
 void prefetch_piece(const Matrix& matrix, const Piece& piece, int64_t part, int64_t parts) {
@@ -96,51 +96,16 @@ void prefetch_piece(const Matrix& matrix, const Piece& piece, int64_t part, int6
     return;
   }
   const int64_t group = group_at(matrix, piece.col);
-  const int64_t start =
-      piece.col * matrix.format.bits / 8 + (matrix.layout == Layout::kMx4 ? group : 0);
+  const int64_t start = bytes_before(matrix, piece.col);
+  const int64_t bytes = bytes_before(matrix, piece.col + piece.count) - start + kCacheLine;
   for (int64_t lane = first; lane < last; ++lane) {
     const int64_t row = row_of(matrix, piece, lane);
-    prefetch(matrix.data.row(row), start, row_bytes + kCacheLine);
+    prefetch(matrix.data.row(row), start, bytes);
+    if (matrix.layout == Layout::kGgufK) continue;
     const auto [scales, offsets] = param_rows(matrix, row);
     prefetch(scales.at(group), 0);
     prefetch(offsets.at(group), 0, offsets.size);
   }
-}
-
-PieceParams::PieceParams(const Matrix& matrix, const Piece& piece) {
-  const int64_t steps = piece.steps();
-  const int64_t first = group_at(matrix, piece.col);
-  int64_t groups = steps;
-  if (matrix.group_cols == kStepCols) {
-    for (int64_t step = 0; step < kChunkSteps; ++step) starts_[step] = uint8_t(step * kPanelRows);
-  } else {
-    groups = 1;
-    for (int64_t step = 0; step < steps; ++step) {
-      if (piece.col + step * kStepCols >= (first + groups) * matrix.group_cols) ++groups;
-      starts_[step] = uint8_t((groups - 1) * kPanelRows);
-    }
-  }
-  if (matrix.layout == Layout::kTiles) {
-    const ParamRows params = param_rows(matrix, piece.panel * kPanelRows);
-    raw_ = {params.scales.at(first), params.offsets.at(first), groups * kPanelRows};
-    return;
-  }
-  for (int64_t lane = 0; lane < kPanelRows; ++lane) {
-    const auto [scales, offsets] = param_rows(matrix, row_of(matrix, piece, lane));
-    gather_params(scales, groups, gathered_[0] + lane * scales.size, kPanelRows, first);
-    gather_params(offsets, groups, gathered_[1] + lane * offsets.size, kPanelRows, first);
-  }
-  raw_ = {gathered_[0], offset_size(matrix.format) > 0 ? gathered_[1] : nullptr,
-          groups * kPanelRows};
-}
-
-void to_centred(const Format& format, const RawParams& raw, float* scales, float* offsets) {
-  const auto middle = float(middle_operand(format));
-  const bool has_offsets = raw.offsets != nullptr;
-  for_each_affine(format, raw, [=](int64_t i, F32 scale, F32 zero, F32 bias) {
-    store(scales + i, scale);
-    if (has_offsets) store(offsets + i, fma(middle - zero, scale, bias));
-  });
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -1,6 +1,7 @@
 // Prepacking into tiles. An item is a panel.
+#include "kernels/codec/rows.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/panels.h"
+#include "kernels/cpu/panel_params.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
@@ -33,12 +34,13 @@ void pack_codes(const PrepackProblem& p, int64_t panel) {
 int64_t run(const PrepackProblem& p, const uint8_t* /*workspace*/, int64_t begin, int64_t end) {
   for (int64_t panel = begin; panel < end; ++panel) {
     pack_codes(p, panel);
-    for (int64_t row = panel * kPanelRows; row < (panel + 1) * kPanelRows; ++row) {
-      const ParamRows from = param_rows(p.source, min(row, p.source.rows - 1));
-      const ParamRows to = param_rows(p.target, row);
-      gather_params(from.scales, p.source.groups, to.scales.first, kPanelRows, 0);
-      gather_params(from.offsets, p.source.groups, to.offsets.first, kPanelRows, 0);
+    const Matrix& to = p.target;
+    for (int64_t lane = 0; lane < kPanelRows; ++lane) {
+      gather_lane(p.source, min(panel * kPanelRows + lane, to.rows - 1), 0, to.groups, lane,
+                  to.scales.row(panel), to.zeros.row(panel),
+                  outer_scales(to.format) > 0 ? to.outer.row(panel) : nullptr);
     }
+    if (panel == 0 && outer_scales(to.format) == 0) copy_tensor_scale(p.source, to);
   }
   return kNoFault;
 }

@@ -65,12 +65,18 @@ LOWBIT_INLINE void interleave(F32 (&vectors)[Fields]) {
   }
 }
 
-// Lane i of words[j] is the j-th 32-bit word at from + i * stride.
-LOWBIT_INLINE void load_transposed(const uint8_t* from, int64_t stride, U32 (&words)[4]) {
+// Lane 4 f + i of words[j] is the j-th 32-bit word at from + f * four_stride + offsets[i].
+LOWBIT_INLINE void load_transposed(const uint8_t* from, const int64_t (&offsets)[4],
+                                   int64_t four_stride, U32 (&words)[4]) {
   F32 rows[4];
-  for (int64_t i = 0; i < 4; ++i) rows[i] = load_fours(from + i * stride, 4 * stride);
+  for (int64_t i = 0; i < 4; ++i) rows[i] = load_fours(from + offsets[i], four_stride);
   interleave(rows);
   for (int64_t i = 0; i < 4; ++i) words[i] = U32(rows[i]);
+}
+
+// The same for lanes that are all `stride` apart.
+LOWBIT_INLINE void load_transposed(const uint8_t* from, int64_t stride, U32 (&words)[4]) {
+  load_transposed(from, {0, stride, 2 * stride, 3 * stride}, 4 * stride, words);
 }
 
 // Within each four lanes, lane i is those four of vectors[i], combined.

@@ -7,10 +7,7 @@ GroupStats stats_of(const Dense& x, int64_t row, int64_t begin, int64_t end) {
   alignas(kVectorBytes) float buffer[kChunk];
   for (int64_t col = begin; col < end; col += kChunk) {
     const int64_t count = min(kChunk, end - col);
-    const GroupStats part = stats_of(floats_of(x, row, col, count, buffer), count);
-    stats.low = min(part.low, stats.low);
-    stats.high = max(part.high, stats.high);
-    stats.has_nan = stats.has_nan || part.has_nan;
+    stats.add(stats_of(floats_of(x, row, col, count, buffer), count));
   }
   return stats;
 }

@@ -53,8 +53,14 @@ Schedule GemmPlan::schedule(double flops) const {
 }
 
 Matrix GemmPlan::fp8_x_layout() const {
-  Matrix x = p_.weights;
+  Matrix x = {};
+  x.format = p_.fp8_format;
+  x.layout = Layout::kFp8;
   x.rows = p_.m();
+  x.cols = p_.k();
+  x.group_shift = -1;
+  x.group_cols = max<int64_t>(x.cols, 1);
+  x.group_rows = x.groups = 1;
   x.data = {nullptr, round_up(p_.k(), kWideBytes), p_.m(), p_.k()};
   x.scales = {nullptr, sizeof(float), p_.m(), sizeof(float)};
   return x;

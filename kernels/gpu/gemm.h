@@ -1,4 +1,4 @@
-// What the GPU's matmul kernels share: cutting the work, staging tiles, and writing sums.
+// What the GPU's matmul kernels share: cutting the work, and writing sums.
 #pragma once
 
 #include "kernels/gpu/bytes.h"

@@ -16,7 +16,7 @@ constexpr int kStepCols = 4 * kWideBytes;
 
 // A word's even bytes, or its odd ones, as a pair of f16. The multiply makes up for the exponent's
 // different bias, and leaves no subnormal for a matrix core to flush.
-template <Scheme Type>
+template <Elements Type>
 LOWBIT_DEVICE uint32_t to_f16_pair(uint32_t word, int odd) {
   constexpr Fp8Type kType = fp8_type(Type);
   const uint32_t high = (odd != 0 ? word : word << 8) & 0xFF00FF00U;
@@ -35,7 +35,7 @@ LOWBIT_DEVICE uint32_t to_f16_pair(uint32_t word, int odd) {
 }
 
 // What a lane holds of 16 rows over one step, as the operands of successive multiplies.
-template <Scheme Type>
+template <Elements Type>
 struct Fragments {
   static constexpr bool kNative = MatrixCore::kMultiplies<Type>;
   static constexpr int kCount = kNative ? 2 : 4;
@@ -69,7 +69,7 @@ struct Fragments {
   }
 };
 
-template <Scheme Type, int TileM, int TileN, int TileK>
+template <Elements Type, int TileM, int TileN, int TileK>
 struct Fp8Gemm : Waves<TileM, TileN> {
   using Team = Waves<TileM, TileN>;
   using WeightTile = SharedTile<TileN, TileK / kWideBytes>;
@@ -79,11 +79,7 @@ struct Fp8Gemm : Waves<TileM, TileN> {
     WeightTile weights;
     XTile x;
   };
-  union Memory {
-    Stage stages[2];
-    typename Team::SharedSums sums;
-  };
-  static_assert(sizeof(Memory) <= 48 << 10, "more would need a call to the driver first");
+  using Memory = GemmMemory<Stage, Team>;
 
   Plane weights;
   Plane x;
@@ -146,7 +142,7 @@ struct Fp8Kernel {
     Output output = plan.output(queue.launch());
     output.x_scales = x.scales;
     output.weight_scales = p.weights.scales;
-    with_fp8_type(p.weights.format.scheme, [&](auto type) {
+    with_fp8_type(p.weights.format.elements, [&](auto type) {
       using Body = Fp8Gemm<decltype(type)::value, TileM, TileN, TileK>;
       queue.run(Body{{}, p.weights.data, x.data, output}, plan.blocks());
     });
@@ -163,7 +159,7 @@ struct Fp8Kernel {
             .why_not = why_not,
             .schedule = schedule,
             .launch = run,
-            .order = Splits ? SumOrder::kUnpromised : SumOrder::kFp8Lanes};
+            .order = Splits ? SumOrder::kUnpromised : SumOrder::kMatrixCoreFp8};
   }
 };
 

@@ -96,11 +96,7 @@ struct WeightOnlyGemm : Waves<TileM, TileN> {
     XTile x;
     Params params[kSteps][TileN];  // value = (code - middle) * scale + offset
   };
-  union Memory {
-    Stage stages[2];
-    typename Team::SharedSums sums;
-  };
-  static_assert(sizeof(Memory) <= 48 << 10, "more would need a call to the driver first");
+  using Memory = GemmMemory<Stage, Team>;
 
   Matrix weights;
   Plane x;
@@ -145,7 +141,7 @@ struct WeightOnlyGemm : Waves<TileM, TileN> {
 
   // mx4's chunks each have an exponent byte after them.
   LOWBIT_DEVICE TileSource codes_from(const BlockWork& work, int64_t col) const {
-    return {strip_bytes(weights, work.top_n, col), weights.data.stride, weights.rows - work.top_n,
+    return {codes_at(weights, work.top_n, col), weights.data.stride, weights.rows - work.top_n,
             stream_bytes(work.end - col, weights.format.bits),
             kWideBytes + (Kind == Codes::kMx4 ? 1 : 0)};
   }
@@ -295,7 +291,7 @@ struct WeightOnlyKernel {
             .why_not = why_not,
             .schedule = schedule,
             .launch = run,
-            .order = Splits ? SumOrder::kUnpromised : SumOrder::kInt8Steps};
+            .order = Splits ? SumOrder::kUnpromised : SumOrder::kMatrixCoreSteps};
   }
 };
 

@@ -23,6 +23,7 @@ extern Kernel<MatmulProblem> kMatmulCublasLt;
 void open_cublas_lt(int major, Gpu& gpu);
 void close_cublas_lt(const Gpu& gpu);
 
+const char* why_not_quantize(const QuantizeProblem& problem);
 void enqueue_quantize(Queue& queue, const QuantizeProblem& problem, FaultRecord* faults);
 
 }  // namespace lowbit::gpu

@@ -15,7 +15,7 @@ struct DeviceFeature {
 
 // The features travel as launch arguments, which a captured graph keeps. More than fit in one
 // launch are first put in the workspace, by launches that do nothing else.
-constexpr int64_t kFeaturesInLaunch = 13;
+constexpr int64_t kFeaturesInLaunch = 11;
 
 struct DeviceLookup {
   Lookup lookup;  // but for its features

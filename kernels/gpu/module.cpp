@@ -101,9 +101,15 @@ const Backend& backend() {
       &kMatmulCublasLt,
 #endif
   };
-  static const KernelLists lists = {{only<kQuantize>(), only<kUpdate>(), only<kDequantize>(),
-                                     only<kEmbedding>(), only<kPackedEmbedding>(),
-                                     only<kEmbeddingBag>(), matmul, only<kPrepackCopy>()}};
+  static const KernelLists lists = {{only<kQuantize>(),
+                                     only<kUpdate>(),
+                                     only<kDequantize>(),
+                                     only<kEmbedding>(),
+                                     only<kPackedEmbedding>(),
+                                     only<kEmbeddingBag>(),
+                                     matmul,
+                                     only<kPrepackCopy>(),
+                                     {}}};
   static const Backend table = {lists, count,  open,      close, select,     allocate,
                                 free,  borrow, give_back, copy,  take_faults};
   return table;

@@ -14,6 +14,7 @@ namespace {
 
 // The columns whose codes may share a byte.
 int64_t packing_cols(const Matrix& out) {
+  if (out.layout == Layout::kGgufK) return kKBlock;
   return out.layout == Layout::kTorchao ? 128 : out.layout == Layout::kMx4 ? 2 : 8;
 }
 
@@ -28,7 +29,8 @@ struct Cut {
 
 // With no rows if the groups are not whole strips, or do not fit.
 Cut cut_for(const Matrix& out) {
-  if (!has_whole_steps(out) || out.format.groups_along_columns || uses_mean_magnitude(out.format) ||
+  if (!has_whole_steps(out) || shares_parameters(out) || out.format.groups_along_columns ||
+      out.layout == Layout::kGguf || out.layout == Layout::kGgufK || has_sign_bits(out.format) ||
       out.groups == 0) {
     return {};
   }
@@ -75,7 +77,7 @@ struct QuantizeStrips : PlainBlocks {
     GroupStats stats;
     for (int64_t round = 0; round < cut.rounds; ++round) {
       const Strip strip = load(memory, block, round);
-      stats = merged(stats, stats_of_group(memory, strip, in_group));
+      stats.add(stats_of_group(memory, strip, in_group));
     }
     const Strip first = strip_at(block, 0);
     barrier();
@@ -107,12 +109,6 @@ struct QuantizeStrips : PlainBlocks {
     return strip;
   }
 
-  // Of equal values, the first's stay.
-  LOWBIT_DEVICE static GroupStats merged(const GroupStats& first, const GroupStats& second) {
-    return {min(second.low, first.low), max(second.high, first.high),
-            first.has_nan || second.has_nan};
-  }
-
   // Only the group's first thread gets all of it.
   LOWBIT_DEVICE GroupStats stats_of_group(Memory& memory, const Strip& strip, int in_group) const {
     const int thread = thread_index();
@@ -138,7 +134,7 @@ struct QuantizeStrips : PlainBlocks {
       if ((in_group & (2 * reach - 1)) == 0 && in_group + reach < size &&
           thread + reach < kThreads) {
         const float* other = memory.extremes[thread + reach];
-        stats = merged(stats, {other[0], other[1], other[2] != 0});
+        stats.add(GroupStats{other[0], other[1], other[2] != 0});
       }
     }
     return stats;
@@ -147,9 +143,13 @@ struct QuantizeStrips : PlainBlocks {
   LOWBIT_DEVICE Encoder fit(const Strip& strip, const GroupStats& stats) const {
     const Encoder encoder = with_public_codec(p.out.format, [&](auto tag) {
       const typename decltype(tag)::Type codec(p.out, strip.row);
-      if (strip.col == 0 && p.out.layout == Layout::kFbgemm) codec.clear_padding();
-      return codec.fit(group_at(p.out, strip.col), p.out.cols > 0 ? stats : GroupStats{0, 0},
-                       p.options);
+      if (strip.col == 0 && p.out.layout != Layout::kMx4) codec.clear_padding();
+      if constexpr (requires { &decltype(tag)::Type::fit; }) {
+        return codec.fit(group_at(p.out, strip.col), p.out.cols > 0 ? stats : GroupStats{0, 0},
+                         p.options);
+      } else {
+        return Encoder{};
+      }
     });
     if (!encoder.valid) report(faults, FaultKind::kUnrepresentable, strip.row, 0);
     return encoder;
@@ -180,7 +180,7 @@ struct QuantizeStrips : PlainBlocks {
       pack_stream(memory.codes[thread_index()], bytes);
     }
     const int count = p.out.layout == Layout::kMx4 ? kStripCols : strip.count;
-    copy_bytes(strip_bytes(p.out, strip.row, strip.col), bytes,
+    copy_bytes(codes_at(p.out, strip.row, strip.col), bytes,
                stream_bytes(count, p.out.format.bits));
   }
 
@@ -191,8 +191,9 @@ struct QuantizeStrips : PlainBlocks {
     int filled = 0;
     LOWBIT_UNROLL
     for (int quad = 0; quad < kStripCols / 4; ++quad) {
-      const uint32_t pairs =
-          (quads[quad] >> first & 0x00FF00FFU) | (quads[quad] >> (8 - first) & 0x00FF00FFU) << bits;
+      const uint32_t codes = quads[quad] ^ flipped_bit(p.out.format) * kEachByte;
+      const uint32_t pairs = (codes >> first & 0x00FF00FFU) | (codes >> (8 - first) & 0x00FF00FFU)
+                                                                  << bits;
       pending |= uint64_t{(pairs & 0xFFFFU) | pairs >> 16 << 2 * bits} << filled;
       filled += 4 * bits;
       if (filled < 32) continue;
@@ -241,20 +242,58 @@ struct ClearRows : PlainBlocks {
   }
 };
 
-// A thread has a cell: the fewest groups of a band whose codes share no byte with others'.
+// The workspace holds the peak's bits inverted, since the atomic at hand keeps the least.
+struct FindPeak : PlainBlocks {
+  Dense x;
+  Atomic* inverted;
+
+  LOWBIT_DEVICE void operator()(int64_t row) const {
+    float peak = 0;
+    for (int64_t col = thread_index(); col < x.cols; col += kThreads) {
+      peak = max(abs(x.get(row, col)), peak);
+    }
+    if (~Atomic{bits_of(peak)} < *inverted) atomic_min(inverted, ~Atomic{bits_of(peak)});
+  }
+};
+
+LOWBIT_DEVICE QuantizeOptions settled(const QuantizeProblem& p, const Atomic* inverted_peak) {
+  if (inverted_peak == nullptr) return p.options;
+  return with_tensor_peak(p.out, p.options, float_of(uint32_t(~*inverted_peak)));
+}
+
+struct StoreTensorScale : PlainBlocks {
+  QuantizeProblem p;
+  const Atomic* inverted_peak;
+
+  LOWBIT_DEVICE void operator()(int64_t /*block*/) const {
+    if (thread_index() == 0) store_tensor_scale(p.out, settled(p, inverted_peak));
+  }
+};
+
+// A thread has a cell: the fewest groups of a band whose codes share no byte with others'. The
+// K-quants' search has a kernel to itself, because it keeps its trials in local memory.
+template <bool Searches>
 struct QuantizeCells : PlainBlocks {
   QuantizeProblem p;
+  const Atomic* inverted_peak;
   int64_t cell_groups;
   FaultRecord* faults;
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
     const int64_t cells = ceil_div(p.out.groups, cell_groups);
-    const int64_t top = thread_of(block) / cells * p.out.group_rows;
+    const int64_t top = thread_of(block) / cells * band_rows(p.out);
     const int64_t first = thread_of(block) % cells * cell_groups;
     if (top >= p.out.rows) return;
+    const QuantizeOptions options = settled(p, inverted_peak);
+    if (first == 0 && p.out.format.swizzled) OcpCodec(p.out, top).clear_padding();
     for (int64_t group = first; group < min(first + cell_groups, p.out.groups); ++group) {
       const bool fits = with_public_codec(p.out.format, [&](auto tag) {
-        return quantize_group<typename decltype(tag)::Type>(p.x, p.out, p.options, top, group);
+        using Codec = typename decltype(tag)::Type;
+        if constexpr (std::is_same_v<Codec, GgufKCodec> == Searches) {
+          return quantize_group<Codec, /*MaySearch=*/false>(p.x, p.out, options, top, group);
+        } else {
+          return false;
+        }
       });
       if (!fits) report(faults, FaultKind::kUnrepresentable, first_bad_row(top, group), 0);
     }
@@ -269,7 +308,8 @@ struct QuantizeCells : PlainBlocks {
 };
 
 Schedule schedule(const QuantizeProblem& p) {
-  return {{1, nanoseconds_to_move(4 * element_count(p.x))}};
+  return {.run = {1, nanoseconds_to_move(4 * element_count(p.x))},
+          .workspace_bytes = needs_tensor_peak(p.out, p.options) ? int64_t{sizeof(Atomic)} : 0};
 }
 
 const char* run(const QuantizeProblem& p, const Launch& launch) {
@@ -282,17 +322,34 @@ const char* run(const QuantizeProblem& p, const Launch& launch) {
 
 void enqueue_quantize(Queue& queue, const QuantizeProblem& p, FaultRecord* faults) {
   const Matrix& out = p.out;
+  Atomic* peak = nullptr;
+  if (needs_tensor_peak(out, p.options)) {
+    peak = reinterpret_cast<Atomic*>(queue.launch().workspace);
+    queue.fill(peak, 0xFF, sizeof *peak).run(FindPeak{{}, p.x, peak}, p.x.rows);
+  }
+  if (peak != nullptr || p.options.tensor_scale > 0) queue.run(StoreTensorScale{{}, p, peak}, 1);
   if (const Cut cut = cut_for(out); cut.rows > 0) {
     queue.run(QuantizeStrips{{}, p, cut, faults}, ceil_div(out.rows, cut.rows) * cut.blocks_in_row);
   } else if (out.groups > 0) {
     const int64_t cell_groups = packing_cols(out) / std::gcd(packing_cols(out), out.group_cols);
-    const int64_t cells = out.rows / out.group_rows * ceil_div(out.groups, cell_groups);
-    queue.run(ClearRows{{}, out.data}, out.rows)
-        .run(QuantizeCells{{}, p, cell_groups, faults}, ceil_div(cells, kThreads));
+    const int64_t blocks = ceil_div(band_count(out) * ceil_div(out.groups, cell_groups), kThreads);
+    queue.run(ClearRows{{}, out.data}, out.rows);
+    if (out.layout == Layout::kGgufK) {
+      queue.run(QuantizeCells<true>{{}, p, peak, cell_groups, faults}, blocks);
+    } else {
+      queue.run(QuantizeCells<false>{{}, p, peak, cell_groups, faults}, blocks);
+    }
   }
 }
 
-constinit Kernel<QuantizeProblem> kQuantize = {
-    .name = "quantize." LOWBIT_GPU_NAME, .schedule = schedule, .launch = run};
+const char* why_not_quantize(const QuantizeProblem& p) {
+  return p.options.searches && p.out.layout != Layout::kGgufK ? "search=mse runs only on a CPU"
+                                                              : nullptr;
+}
+
+constinit Kernel<QuantizeProblem> kQuantize = {.name = "quantize." LOWBIT_GPU_NAME,
+                                               .why_not = why_not_quantize,
+                                               .schedule = schedule,
+                                               .launch = run};
 
 }  // namespace lowbit::gpu

@@ -29,6 +29,7 @@ struct PackedEmbedding : PlainBlocks {
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
     lookup.check_offset(thread_of(block));
+    if (thread_of(block) == 0) copy_tensor_scale(lookup.feature(0).table, out);
     const int64_t place = thread_of(block) / kTeam;
     if (place >= out.rows) return;
     const DeviceFeature& feature = lookup.feature_of_place(place);
@@ -46,7 +47,9 @@ Schedule schedule_packed(const PackedEmbeddingProblem& p) {
 const char* packed_embedding(const PackedEmbeddingProblem& p, const Launch& launch) {
   Queue queue(launch);
   const PackedEmbedding body = {{}, send_lookup(queue, p.lookup), p.out};
-  return queue.run(body, with_offset_checks(p.lookup, blocks_for(p.out.rows))).failure();
+  return queue
+      .run(body, with_offset_checks(p.lookup, blocks_for(max(p.out.rows, p.out.outer.rows))))
+      .failure();
 }
 
 struct CopyPlane : PlainBlocks {
@@ -162,6 +165,9 @@ constinit Kernel<PrepackProblem> kPrepackCopy = {
     .name = "prepack." LOWBIT_GPU_NAME, .schedule = schedule_prepack, .launch = prepack};
 
 constinit Kernel<UpdateProblem> kUpdate = {
-    .name = "update." LOWBIT_GPU_NAME, .schedule = schedule_update, .launch = update};
+    .name = "update." LOWBIT_GPU_NAME,
+    .why_not = [](const UpdateProblem& p) { return why_not_quantize(p.staged); },
+    .schedule = schedule_update,
+    .launch = update};
 
 }  // namespace lowbit::gpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/codec/codecs.h"
+#include "kernels/codec/steps.h"
 #include "kernels/gpu/strips.h"
 
 namespace lowbit::gpu {
@@ -12,16 +13,14 @@ using Quads = uint32_t[kStripCols / 4];
 
 constexpr uint32_t kEachByte = 0x01010101U;
 
-// Where the codes from a column on start, in a layout that keeps each strip's together.
-LOWBIT_INLINE uint8_t* strip_bytes(const Matrix& matrix, int64_t row, int64_t col) {
-  const int64_t before = col / 8 * matrix.format.bits;
-  if (matrix.layout == Layout::kFbgemm) return FbgemmCodec(matrix, row).data + before;
-  return matrix.data.row(row) + before +
-         (matrix.layout == Layout::kMx4 ? group_at(matrix, col) : 0);
+LOWBIT_INLINE bool has_swapped_nibbles(const Matrix& matrix) {
+  return nibble_order(matrix.format) == NibbleOrder::kSwappedPairs;
 }
 
-LOWBIT_INLINE bool has_swapped_nibbles(const Matrix& matrix) {
-  return matrix.layout == Layout::kDeepspeed && matrix.format.bits == 4;
+// Whether a strip's codes are a plain stream but for their order and signs, or else torchao's.
+LOWBIT_INLINE bool has_plain_strips(const Matrix& matrix) {
+  return has_whole_steps(matrix) && matrix.layout != Layout::kGgufK &&
+         matrix.format.scheme != Scheme::kQ50;
 }
 
 template <int Bits>
@@ -68,11 +67,11 @@ LOWBIT_DEVICE bool read_torchao_strip(const Matrix& matrix, int64_t row, int64_t
 
 LOWBIT_DEVICE bool read_strip(const Matrix& matrix, int64_t row, int64_t col, Quads& quads) {
   const int bits = matrix.format.bits;
-  if (col + kStripCols > matrix.cols || !has_whole_steps(matrix)) return false;
+  if (col + kStripCols > matrix.cols || !has_plain_strips(matrix)) return false;
   const bool is_torchao = matrix.layout == Layout::kTorchao;
   if (is_torchao && bits != 4 && bits != 8) return read_torchao_strip(matrix, row, col, quads);
-  const uint8_t* bytes = strip_bytes(matrix, row, col);
-  if (is_torchao && bits == 4) {
+  const uint8_t* bytes = codes_at(matrix, row, col);
+  if (nibble_order(matrix.format) == NibbleOrder::kHalves) {
     uint32_t words[4];
     load_words(bytes, words);
     LOWBIT_UNROLL
@@ -87,10 +86,24 @@ LOWBIT_DEVICE bool read_strip(const Matrix& matrix, int64_t row, int64_t col, Qu
   LOWBIT_UNROLL
   for (int i = 0; i < kStripCols / 4; ++i) {
     uint32_t& quad = quads[i];
-    if (is_torchao) quad ^= TorchaoCodec::flipped_bits(8) * kEachByte;
+    quad ^= flipped_bit(matrix.format) * kEachByte;
     if (has_swapped_nibbles(matrix)) quad = (quad >> 8 & 0x00FF00FFU) | (quad << 8 & 0xFF00FF00U);
   }
   return true;
+}
+
+// These serve several types each, and 32 copies of their decode() would be a lot of code.
+template <class Codec>
+constexpr bool kBranchesInDecode =
+    std::is_same_v<Codec, OcpCodec> || std::is_same_v<Codec, GgufCodec>;
+
+// From the last quad back, so that no value lands on a code that is still to be read.
+template <class Decode>
+LOWBIT_DEVICE void decode_through(Slot& slot, const Quads& quads, Decode decode) {
+  LOWBIT_UNROLL
+  for (int quad = 0; quad < kStripCols / 4; ++quad) slot.bits[quad] = quads[quad];
+  LOWBIT_NO_UNROLL
+  for (int i = kStripCols - 1; i >= 0; --i) slot.set(i, decode(slot.bits[i / 4] >> i % 4 * 8));
 }
 
 // Values past the row's end are zeros. `spare` is the calling thread's own, and may be written.
@@ -98,15 +111,20 @@ LOWBIT_DEVICE void decode_strip(const Matrix& matrix, int64_t row, int64_t col, 
                                 Values& values) {
   Quads quads;
   const bool is_whole = read_strip(matrix, row, col, quads);
+  bool is_in_slot = true;
   with_public_codec(matrix.format, [&](auto tag) {
-    const typename decltype(tag)::Type codec(matrix, row);
-    if (is_whole) {
-      const auto params = codec.params(group_at(matrix, col));
-      LOWBIT_UNROLL
-      for (int i = 0; i < kStripCols; ++i) {
-        values[i] = codec.decode(uint8_t(quads[i / 4] >> i % 4 * 8), params);
+    using Codec = typename decltype(tag)::Type;
+    const Codec codec(matrix, row);
+    if constexpr (!std::is_same_v<Codec, GgufKCodec>) {
+      if (is_whole) {
+        const auto params = codec.params(group_at(matrix, col));
+        const auto decode = [&](uint32_t code) { return codec.decode(uint8_t(code), params); };
+        if constexpr (kBranchesInDecode<Codec>) return decode_through(spare, quads, decode);
+        LOWBIT_UNROLL
+        for (int i = 0; i < kStripCols; ++i) values[i] = decode(quads[i / 4] >> i % 4 * 8);
+        is_in_slot = false;
+        return;
       }
-      return;
     }
     LOWBIT_NO_UNROLL
     for (int64_t at = col; at < col + kStripCols; ++at) {
@@ -117,7 +135,7 @@ LOWBIT_DEVICE void decode_strip(const Matrix& matrix, int64_t row, int64_t col, 
   });
   LOWBIT_UNROLL
   for (int i = 0; i < kStripCols; i += 4) {
-    if (!is_whole) spare.get(i, values + i);
+    if (is_in_slot) spare.get(i, values + i);
   }
 }
 

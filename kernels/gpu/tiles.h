@@ -160,4 +160,14 @@ LOWBIT_DEVICE void double_buffered(const BlockWork& work, int tile_k, Start star
   }
 }
 
+// A block's shared memory. Its sums go out through it once the stages are done with.
+template <class Stage, class Team>
+union GemmMemory {
+  Stage stages[2];
+  typename Team::SharedSums sums;
+
+  static_assert(max(2 * sizeof(Stage), sizeof(typename Team::SharedSums)) <= 48 << 10,
+                "more would need a call to the driver first");
+};
+
 }  // namespace lowbit::gpu

@@ -1,6 +1,6 @@
 // The workspace holds x as the f32 values that it stands for once rounded. Sums are in f64.
 #include "kernels/codec/activations.h"
-#include "kernels/codec/quantize_group.h"
+#include "kernels/codec/grids.h"
 #include "kernels/reference/kernels.h"
 #include "kernels/reference/values.h"
 
@@ -10,7 +10,7 @@ namespace {
 void round_to_int8(const MatmulProblem& p, int64_t row, float* values) {
   for (int64_t left = 0; left < p.k(); left += kInt8Block) {
     const int64_t right = min(left + kInt8Block, p.k());
-    const float scale = int8_block_scale(stats_in(p.x, {row, row + 1, left, right}));
+    const float scale = int8_block_scale(ScalarValues{p.x}.stats({row, row + 1, left, right}));
     for (int64_t col = left; col < right; ++col) {
       values[col] = int8_code(p.x.get(row, col), scale) * scale;
     }
@@ -18,8 +18,8 @@ void round_to_int8(const MatmulProblem& p, int64_t row, float* values) {
 }
 
 void round_to_fp8(const MatmulProblem& p, int64_t row, float* values) {
-  const Fp8Type type = fp8_type(p.weights.format.scheme);
-  const float peak = stats_in(p.x, {row, row + 1, 0, p.k()}).peak();
+  const Fp8Type type = fp8_type(p.weights.format.elements);
+  const float peak = ScalarValues{p.x}.stats({row, row + 1, 0, p.k()}).peak();
   const Fp8Scaling scaling = fp8_scaling(type, peak, p.fp8_options);
   for (int64_t col = 0; col < p.k(); ++col) {
     const uint8_t code = to_fp8(type, apply_fp8_multiplier(p.x.get(row, col), scaling.multiplier));

@@ -1,4 +1,7 @@
-#include "kernels/codec/quantize_group.h"
+// Quantize, and the two operations that are built on it.
+#include "kernels/quantize.h"
+
+#include "kernels/convert.h"
 #include "kernels/reference/kernels.h"
 #include "kernels/reference/values.h"
 #include "kernels/update.h"
@@ -6,40 +9,59 @@
 namespace lowbit::reference {
 namespace {
 
-template <class Codec>
-bool quantize_band(const QuantizeProblem& p, int64_t top) {
-  const Matrix& out = p.out;
-  const int64_t bottom = top + out.group_rows;
-  for (int64_t row = top; row < bottom; ++row) {
-    std::memset(out.data.row(row), 0, out.data.row_bytes);
+struct Bands {
+  static constexpr double kNanosecondsPerValue = 10;
+
+  static const char* why_not(const QuantizeProblem& /*p*/) { return nullptr; }
+
+  static float peak_of(const Dense& x, int64_t row) {
+    return ScalarValues{x}.stats({row, row + 1, 0, x.cols}).peak();
   }
 
-  for (int64_t group = 0; group < out.groups; ++group) {
-    if (!quantize_group<Codec>(p.x, out, p.options, top, group)) return false;
+  static bool encode(const QuantizeProblem& p, int64_t top) {
+    return with_public_codec(p.out.format, [&]<class Codec>(CodecTag<Codec>) {
+      for (int64_t row = top; row < region_of(p.out, top, 0).bottom; ++row) {
+        std::memset(p.out.data.row(row), 0, p.out.data.row_bytes);
+        Codec(p.out, row).clear_padding();
+      }
+      for (int64_t group = 0; group < p.out.groups; ++group) {
+        if (!quantize_group<Codec>(p.x, p.out, p.options, top, group)) return false;
+      }
+      return true;
+    });
   }
-  return true;
+};
+
+void decode(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* values) {
+  for_each_value(matrix, row, col, col + count,
+                 [&](int64_t at, float value) { values[at - col] = value; });
 }
 
-Schedule schedule(const QuantizeProblem& p) {
-  const int64_t bands = p.out.groups == 0 ? 0 : p.out.rows / p.out.group_rows;
-  return {{bands, 10 * element_count(p.x)}};
-}
-
-int64_t run(const QuantizeProblem& p, const uint8_t* /*workspace*/, int64_t begin, int64_t end) {
-  return with_public_codec(p.out.format, [&]<class Codec>(CodecTag<Codec>) {
-    for (int64_t band = begin; band < end; ++band) {
-      if (!quantize_band<Codec>(p, band * p.out.group_rows)) return band * p.out.group_rows;
-    }
-    return kNoFault;
+void unpack(const Matrix& matrix, int64_t row, int64_t col, int64_t count, uint8_t* codes) {
+  with_codec(matrix, [&]<class Codec>(CodecTag<Codec>) {
+    const Codec codec(matrix, row);
+    for (int64_t i = 0; i < count; ++i) codes[i] = codec.code(col + i);
   });
 }
 
+void pack(const Matrix& matrix, int64_t row, int64_t col, int64_t count, const uint8_t* codes) {
+  with_public_codec(matrix.format, [&]<class Codec>(CodecTag<Codec>) {
+    const Codec codec(matrix, row);
+    for (int64_t i = 0; i < count; ++i) codec.set_code(col + i, codes[i]);
+  });
+}
+
+constexpr ChunkOperations kOperations = {20, decode, unpack, pack, Bands::encode};
+
 }  // namespace
 
-constinit const Kernel<QuantizeProblem> kQuantize = {
-    .name = "quantize.reference", .schedule = schedule, .run = run};
+constinit const Kernel<QuantizeProblem> kQuantize =
+    Quantize<Bands>::record("quantize.reference", kNoFeatures);
 
 constinit const Kernel<UpdateProblem> kUpdate =
-    update_kernel<schedule, run>("update.reference", kNoFeatures);
+    Update<Bands>::record("update.reference", kNoFeatures);
+
+constinit const Kernel<ConvertProblem> kConvert =
+    convert_kernel<kOperations>("convert.reference", kNoFeatures, nullptr);
 
 }  // namespace lowbit::reference

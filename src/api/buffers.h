@@ -12,7 +12,7 @@ struct BufferName {
   const char* plane;
 };
 
-constexpr const char* kPlaneSuffixes[] = {".data", ".scales", ".zeros"};
+constexpr const char* kPlaneSuffixes[] = {".data", ".scales", ".zeros", ".tensor_scale"};
 
 // Gives `rows` rows of `row_bytes` at `data`, with a stride of 0 resolved. Kernels may do
 // arithmetic on the result's pointer even if it is empty. With `may_be_null`, a null buffer passes.
@@ -72,7 +72,7 @@ class Outputs {
 
   uintptr_t start_ = UINTPTR_MAX;  // these two enclose them all
   uintptr_t end_ = 0;
-  Output outputs_[5];  // at most the workspace, a tensor's planes and one more
+  Output outputs_[6];  // at most the workspace, a tensor's planes and one more
   int count_ = 0;
 };
 

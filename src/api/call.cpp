@@ -61,11 +61,15 @@ void Call::fail_placement(const char* name, const lowbit_tensor& tensor) const {
        context_.placement.index);
 }
 
-void Call::answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const {
+void Call::answer(const char* kernel, const Schedule& schedule, bool is_tuned,
+                  int64_t output_bytes) const {
   const lowbit_plan plan = {.struct_size = sizeof plan,
                             .kernel = kernel,
-                            .workspace_bytes = uint64_t(with_alignment(workspace_bytes)),
-                            .output_bytes = uint64_t(output_bytes)};
+                            .workspace_bytes = uint64_t(with_alignment(schedule.workspace_bytes)),
+                            .output_bytes = uint64_t(output_bytes),
+                            .nanoseconds = schedule.prepare.nanoseconds + schedule.run.nanoseconds,
+                            .is_tuned = is_tuned ? 1 : 0,
+                            .reserved = 0};
   write_struct(plan, plan_, "plan");
 }
 

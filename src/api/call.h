@@ -85,7 +85,7 @@ class Call {
     const Choice<Problem> choice = registry().select(problem, exec_.kernel);
     const int64_t bytes = choice.schedule.workspace_bytes;
     if (is_query()) {
-      answer(choice.kernel->name, bytes, output_bytes);
+      answer(choice.kernel->name, choice.schedule, choice.is_tuned, output_bytes);
       return kNoFault;
     }
     if (on_gpu()) {
@@ -118,7 +118,8 @@ class Call {
 
   [[noreturn]] void fail_placement(const char* name, const lowbit_tensor& tensor) const;
   void read_exec(const lowbit_exec* exec);
-  void answer(const char* kernel, int64_t workspace_bytes, int64_t output_bytes) const;
+  void answer(const char* kernel, const Schedule& schedule, bool is_tuned,
+              int64_t output_bytes) const;
   uint8_t* workspace(int64_t bytes);
 
   lowbit_context& context_;

@@ -47,7 +47,12 @@ class LookupCall {
     }
     require_shape("packed_out", *packed_out_, lookup.indices.cols, cols);
     for (int64_t f = 0; f < lookup.feature_count; ++f) {
-      require_same_codes(*lookup.feature(f).table, *packed_out_);
+      const Matrix& table = *lookup.feature(f).table;
+      require_same_codes(table, *packed_out_);
+      if (packed_out_->outer.rows > 0 && &table != lookup.feature(0).table) {
+        fail(LOWBIT_INVALID_ARGUMENT,
+             "packed_out has one tensor scale, so its rows need one table");
+      }
     }
     run(PackedEmbeddingProblem{lookup, *packed_out_});
   }

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "kernels/codec/rows.h"
+
 namespace lowbit {
 namespace {
 
@@ -82,18 +84,18 @@ Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args) {
 }
 
 void require_separate_rows(const Matrix& matrix) {
-  if (matrix.group_rows == 1) return;
+  if (!shares_parameters(matrix)) return;
   fail(LOWBIT_INVALID_ARGUMENT, "the rows of %s share their parameters, so none stands alone",
        name_of(matrix.format).text);
 }
 
 void require_same_codes(const Matrix& table, const Matrix& out) {
-  require_separate_rows(table);
-  Format rearranged = table.format;
-  rearranged.params_in_front = out.format.params_in_front;
-  rearranged.row_align = out.format.row_align;
-  rearranged.code_align = out.format.code_align;
-  if (rearranged == out.format) return;
+  require_separate_rows(out);
+  if (table.format.groups_along_columns) require_separate_rows(table);
+  if (table.format.scales == Scales::kE4m3 && table.outer.rows > out.outer.rows) {
+    fail(LOWBIT_INVALID_ARGUMENT, "the table has a tensor scale, but packed_out has none");
+  }
+  if (row_format(table.format) == row_format(out.format)) return;
   fail(LOWBIT_INVALID_ARGUMENT, "packed_out is %s, but a table is %s", name_of(out.format).text,
        name_of(table.format).text);
 }

@@ -1,4 +1,6 @@
 // The entry points for matmul and prepack.
+#include <algorithm>
+
 #include "src/api/call.h"
 #include "src/api/quantize_options.h"
 #include "src/format/geometry.h"
@@ -17,12 +19,20 @@ Activations resolve_activations(const lowbit_matmul_args& args, const Format& we
     }
     return Activations::kAlreadyQuantized;
   }
-  if (args.activations == LOWBIT_ACTIVATIONS_FP8 &&
-      scheme_row(weights.scheme).layout != Layout::kFp8) {
+  if (args.activations == LOWBIT_ACTIVATIONS_FP8 && !has_fp8_elements(weights)) {
     fail(LOWBIT_INVALID_ARGUMENT, "fp8 activations take the weights' FP8 type, but those are %s",
          name_of(weights).text);
   }
   return Activations(read_choice(args.activations, LOWBIT_ACTIVATIONS_FP8, "activations"));
+}
+
+Format rowwise_fp8(Elements elements) {
+  return std::ranges::find_if(all_schemes(),
+                              [&](const SchemeRow& row) {
+                                return row.defaults.layout == Layout::kFp8 &&
+                                       row.defaults.elements == elements;
+                              })
+      ->defaults;
 }
 
 void offer_onednn(const Call& call, MatmulProblem& p) {
@@ -46,7 +56,10 @@ void matmul(Call& call, const lowbit_matmul_args& args) {
   p.weights = call.input("weights", args.weights);
   p.activations = resolve_activations(args, p.weights.format);
   if (p.activations == Activations::kFp8) {
-    p.fp8_options = resolve_options(p.weights.format, 0, 0, 0, args.scale_ub);
+    lowbit_quantize_args asked = {};
+    asked.scale_ub = args.scale_ub;
+    p.fp8_format = rowwise_fp8(p.weights.format.elements);
+    p.fp8_options = resolve_options(lay_out(p.fp8_format, 0, 0), asked);
   } else if (args.scale_ub != 0) {
     fail(LOWBIT_INVALID_ARGUMENT, "scale_ub is set, but applies only to fp8 activations");
   }

@@ -1,4 +1,5 @@
 // The entry points for quantize and dequantize.
+#include "kernels/codec/quantize_group.h"
 #include "src/api/call.h"
 #include "src/api/lookup.h"
 #include "src/api/quantize_options.h"
@@ -11,7 +12,7 @@ namespace {
 [[noreturn]] void fail_unrepresentable(const QuantizeProblem& p, int64_t top) {
   const FormatName format = name_of(p.out.format);
   GroupStats stats;
-  for (int64_t row = top; row < top + p.out.group_rows; ++row) {
+  for (int64_t row = top; row < region_of(p.out, top, 0).bottom; ++row) {
     for (int64_t col = 0; col < p.x.cols; ++col) {
       const float value = p.x.get(row, col);
       stats.add(value);
@@ -19,6 +20,11 @@ namespace {
       fail_at(LOWBIT_UNREPRESENTABLE, row, "x[%lld, %lld] is %s, which %s cannot hold (row %lld)",
               ll(row), ll(col), is_nan(value) ? "NaN" : "Inf", format.text, ll(row));
     }
+  }
+  if (p.out.format.is_unsigned && !p.out.format.has_zeros && stats.low < 0 && stats.high > 0) {
+    fail_at(LOWBIT_UNREPRESENTABLE, top,
+            "a group has values of both signs, for which %s needs zeros=yes (row %lld)",
+            format.text, ll(top));
   }
   fail_at(LOWBIT_UNREPRESENTABLE, top,
           "values from %g to %g overflow the scale or bias of %s (row %lld%s)", double(stats.low),
@@ -29,7 +35,12 @@ void update(Call& call, QuantizeProblem staged, const Dense& rows) {
   const Matrix table = staged.out;
   require_separate_rows(table);
   require_shape("x", staged.x, rows.cols, table.cols);
+  if (staged.options.tensor_scale != 0) {
+    fail(LOWBIT_INVALID_ARGUMENT, "tensor_scale is set, but the other rows need the one they have");
+  }
+  staged.options.keeps_tensor_scale = true;
   staged.out = lay_out(table.format, rows.cols, table.cols);
+  staged.out.outer = table.outer;
   const int64_t place = call.run(UpdateProblem{staged, rows, table});
   if (place == kNoFault) return;
   const int64_t row = rows.integer(place);
@@ -41,9 +52,7 @@ void update(Call& call, QuantizeProblem staged, const Dense& rows) {
 void quantize(Call& call, const lowbit_quantize_args& args) {
   require_zero(args.reserved, "args");
   const Matrix& out = call.output("out", args.out);
-  const QuantizeProblem problem = {
-      call.input("x", args.x), out,
-      resolve_options(out.format, args.rounding, args.recipe, args.seed, args.scale_ub)};
+  const QuantizeProblem problem = {call.input("x", args.x), out, resolve_options(out, args)};
   if (!is_absent(args.rows)) return update(call, problem, call.list("rows", args.rows));
   require_shape("x", problem.x, out.rows, out.cols);
   const int64_t bad_band = call.run(problem);

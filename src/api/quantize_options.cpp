@@ -7,7 +7,7 @@
 namespace lowbit {
 namespace {
 
-static_assert(int(Rounding::kStochastic) == LOWBIT_ROUNDING_STOCHASTIC &&
+static_assert(int(Rounding::kRceil) == LOWBIT_ROUNDING_RCEIL &&
               int(Recipe::kSymmetricNoClip) == LOWBIT_RECIPE_SYMMETRIC_NO_CLIP);
 
 [[noreturn]] void fail_unused(const char* option, const Format& format) {
@@ -16,11 +16,13 @@ static_assert(int(Rounding::kStochastic) == LOWBIT_ROUNDING_STOCHASTIC &&
 }
 
 Rounding resolve_rounding(const Format& format, int32_t rounding) {
-  if (format.scheme == Scheme::kMx4) {
-    return Rounding(read_choice(rounding, LOWBIT_ROUNDING_STOCHASTIC, "rounding"));
+  const SchemeRow& row = scheme_row(format.scheme);
+  if (rounding == 0) return row.rounding;
+  if (row.rounding == Rounding::kNone) fail_unused("rounding", format);
+  if (!row.roundings.has(read_choice(rounding, LOWBIT_ROUNDING_RCEIL, "rounding"))) {
+    fail_unused("this rounding", format);
   }
-  if (rounding != 0) fail_unused("rounding", format);
-  return Rounding::kNone;
+  return Rounding(rounding);
 }
 
 Recipe resolve_recipe(const Format& format, Recipe recipe) {
@@ -40,22 +42,37 @@ Recipe resolve_recipe(const Format& format, Recipe recipe) {
   return recipe;
 }
 
+void check_positive(const char* option, float value) {
+  if (value > 0) return;
+  fail(LOWBIT_INVALID_ARGUMENT, "%s is %g, but must be positive", option, double(value));
+}
+
 }  // namespace
 
-QuantizeOptions resolve_options(const Format& format, int32_t rounding, int32_t recipe,
-                                uint64_t seed, float scale_ub) {
-  QuantizeOptions options = {.rounding = resolve_rounding(format, rounding),
-                             .recipe = resolve_recipe(format, Recipe(recipe)),
-                             .seed = seed};
-  if (seed != 0 && options.rounding != Rounding::kStochastic) {
+QuantizeOptions resolve_options(const Matrix& out, const lowbit_quantize_args& args) {
+  const Format& format = out.format;
+  QuantizeOptions options = {
+      .rounding = resolve_rounding(format, args.rounding),
+      .recipe = resolve_recipe(format, Recipe(args.recipe)),
+      .seed = args.seed,
+      .searches = read_choice(args.search, LOWBIT_SEARCH_MSE, "search") == LOWBIT_SEARCH_MSE};
+  if (args.seed != 0 && options.rounding != Rounding::kStochastic) {
     fail(LOWBIT_INVALID_ARGUMENT, "seed is set, but the rounding is not stochastic");
   }
-  if (scale_ub == 0) return options;
-  if (scheme_row(format.scheme).layout != Layout::kFp8) fail_unused("scale_ub", format);
-  if (is_nan(scale_ub) || scale_ub < 0) {
-    fail(LOWBIT_INVALID_ARGUMENT, "scale_ub is %g, but must be positive", double(scale_ub));
+  if (options.searches && format.elements != Elements::kSteps) fail_unused("search", format);
+  if (args.scale_ub != 0) {
+    if (format.layout != Layout::kFp8) fail_unused("scale_ub", format);
+    check_positive("scale_ub", args.scale_ub);
+    options.scale_ub = args.scale_ub;
   }
-  options.scale_ub = scale_ub;
+  if (args.tensor_scale != 0) {
+    if (out.outer.rows == 0) fail(LOWBIT_INVALID_ARGUMENT, "tensor_scale is set, but out has none");
+    if (!(args.tensor_scale >= 0x1p-120F) || !is_finite(args.tensor_scale)) {
+      fail(LOWBIT_INVALID_ARGUMENT, "tensor_scale is %g, but must be finite and at least 2^-120",
+           double(args.tensor_scale));
+    }
+    options.tensor_scale = args.tensor_scale;
+  }
   return options;
 }
 

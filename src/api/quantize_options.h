@@ -2,11 +2,11 @@
 #pragma once
 
 #include "kernels/codec/group.h"
+#include "lowbit/lowbit.h"
 
 namespace lowbit {
 
-// Takes the ABI's fields, where zero means "default". Fails on one that the format has no use for.
-QuantizeOptions resolve_options(const Format& format, int32_t rounding, int32_t recipe,
-                                uint64_t seed, float scale_ub);
+// Reads the options of `args`. Fails on one that `out` has no use for.
+QuantizeOptions resolve_options(const Matrix& out, const lowbit_quantize_args& args);
 
 }  // namespace lowbit

@@ -21,9 +21,12 @@ int plane_of_role(int32_t role) {
 
 const char* plane_name(int plane) { return kPlaneSuffixes[plane] + 1; }
 
+bool is_optional(int plane) { return kPlanes[plane] == &Matrix::outer; }
+
 lowbit_dense plane_layout(const Format& format, int index, int64_t rows, int64_t cols) {
-  const Plane plane = lay_out(format, rows, cols).*kPlanes[index];
+  Plane plane = lay_out(format, rows, cols).*kPlanes[index];
   const DType dtype = plane_dtype(format, index);
+  if (is_optional(index) && dtype != DType::kNone) plane = kTensorScale;
   return {.data = nullptr,
           .bytes = uint64_t(extent(plane)),
           .rows = plane.rows,
@@ -52,11 +55,12 @@ lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
       fail(LOWBIT_INVALID_ARGUMENT, "%s has no %s plane", format.name.text, name);
     }
     if (plane.data != nullptr) fail(LOWBIT_INVALID_ARGUMENT, "the %s plane is given twice", name);
+    if (is_optional(index)) plane = kTensorScale;
     plane = check_buffer({name, ""}, given.data, given.bytes, given.row_stride, plane.rows,
                          plane.row_bytes);
   }
   for (int index = 0; index < kPlaneCount; ++index) {
-    if (plane_dtype(format.format, index) != DType::kNone &&
+    if (plane_dtype(format.format, index) != DType::kNone && !is_optional(index) &&
         (matrix.*kPlanes[index]).data == nullptr) {
       fail(LOWBIT_INVALID_ARGUMENT, "%s needs a %s plane", format.name.text, plane_name(index));
     }

@@ -7,8 +7,8 @@
 namespace lowbit {
 namespace {
 
-static_assert(int(Scheme::kFp8E5m2) == LOWBIT_SCHEME_FP8_E5M2 && int(DType::kI8) == LOWBIT_I8 &&
-              kGroupIsRow == LOWBIT_GROUP_ROW);
+static_assert(int(Scheme::kGgufMxFp4) == LOWBIT_SCHEME_GGUF_MXFP4 && int(DType::kI8) == LOWBIT_I8 &&
+              kGroupIsSquare == LOWBIT_GROUP_128X128);
 
 constexpr int64_t kLargestAlignment = 4096;
 
@@ -23,6 +23,7 @@ constexpr Field kFields[] = {
     {"axis", &lowbit_format_desc::group_along}, {"params", &lowbit_format_desc::params},
     {"align", &lowbit_format_desc::row_align},  {"code_align", &lowbit_format_desc::code_align},
     {"zeros", &lowbit_format_desc::zeros},      {"scale", &lowbit_format_desc::scale_dtype},
+    {"signed", &lowbit_format_desc::is_signed}, {"swizzled", &lowbit_format_desc::swizzled},
 };
 
 // Null if the value is allowed for a key that the scheme has.
@@ -31,10 +32,15 @@ const char* why_not_value(const SchemeRow& row, Key key, int64_t value) {
   switch (key) {
     case Key::kBits: return unless(row.bit_widths.has(value), "it has no such bit width");
     case Key::kGroup:
+      if (row.defaults.layout == Layout::kFp8) {
+        return unless((value < 0 && value >= kGroupIsSquare) || value == kSquareSide,
+                      "use row, tensor, 128 or 128x128");
+      }
       if (value == kGroupIsRow) return unless(row.group_may_be_row, "the group must be a number");
-      if (row.layout == Layout::kFp8) return "only group=row is supported";
+      if (value == kGroupIsTensor || value == kGroupIsSquare) return "only FP8 has that group";
       if (value < 1 || value > kLargestGroup) return "the group size must be from 1 to 2^30";
-      return unless(row.layout != Layout::kMx4 || value % 2 == 0, "the group size must be even");
+      return unless(row.defaults.layout != Layout::kMx4 || value % 2 == 0,
+                    "the group size must be even");
     case Key::kAlign: return unless(value >= 1 && value <= kLargestAlignment, "use 1 to 4096");
     case Key::kCodeAlign: return unless(value == 1 || value == 4, "use 1 or 4");
     case Key::kScale: return unless(row.scale_dtypes.has(value), "it has no such scale type");
@@ -44,8 +50,8 @@ const char* why_not_value(const SchemeRow& row, Key key, int64_t value) {
 
 // FBGEMM's 8-bit rows with the parameters at the back are the only ones it gives f32 parameters.
 int32_t default_scale_dtype(const SchemeRow& row, const lowbit_format_desc& desc) {
-  const bool wide =
-      row.layout == Layout::kFbgemm && desc.bits == 8 && desc.params != LOWBIT_PARAMS_FRONT;
+  const bool wide = row.defaults.layout == Layout::kFbgemm && desc.bits == 8 &&
+                    desc.params != LOWBIT_PARAMS_FRONT;
   return wide ? LOWBIT_F32 : int32_t(row.defaults.scale_dtype);
 }
 
@@ -86,23 +92,31 @@ Format resolve(const lowbit_format_desc& desc) {
         fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have scale=%s: %s", row.name,
              dtype_name(DType(value)), reason);
       }
-      if (key == Key::kGroup && value == kGroupIsRow) {
-        fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have group=row: %s", row.name, reason);
+      if (key == Key::kGroup && value < 0 && value >= kGroupIsSquare) {
+        fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have group=%s: %s", row.name,
+             kGroupWords[-1 - value], reason);
       }
       fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have %s=%lld: %s", row.name, key_name(key),
            ll(value), reason);
     }
     set_field(full, key, value);
   }
-  return {.scheme = Scheme(full.scheme),
-          .bits = full.bits,
-          .group = full.group_size,
-          .scale_dtype = DType(full.scale_dtype),
-          .has_zeros = full.zeros == LOWBIT_YES,
-          .groups_along_columns = full.group_along == LOWBIT_ALONG_COLUMN,
-          .params_in_front = full.params == LOWBIT_PARAMS_FRONT,
-          .row_align = full.row_align,
-          .code_align = full.code_align};
+  if (full.is_signed == LOWBIT_NO && full.bits != 8) {
+    fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have signed=no: only 8 bits can", row.name);
+  }
+  Format format = row.defaults;
+  format.bits = full.bits;
+  format.group = full.group_size;
+  format.scale_dtype = DType(full.scale_dtype);
+  format.has_zeros = full.zeros == LOWBIT_YES;
+  format.groups_along_columns = full.group_along == LOWBIT_ALONG_COLUMN;
+  format.params_in_front = full.params == LOWBIT_PARAMS_FRONT;
+  format.is_unsigned = full.is_signed == LOWBIT_NO;
+  format.swizzled = full.swizzled == LOWBIT_YES;
+  format.row_align = full.row_align;
+  format.code_align = full.code_align;
+  if (row.keys.has(Key::kZeros) && !format.has_zeros) format.offsets = Offsets::kNone;
+  return format;
 }
 
 lowbit_format_desc describe(const Format& format) {
@@ -115,7 +129,9 @@ lowbit_format_desc describe(const Format& format) {
           .zeros = format.has_zeros ? LOWBIT_YES : LOWBIT_NO,
           .params = format.params_in_front ? LOWBIT_PARAMS_FRONT : LOWBIT_PARAMS_BACK,
           .row_align = format.row_align,
-          .code_align = format.code_align};
+          .code_align = format.code_align,
+          .is_signed = format.is_unsigned ? LOWBIT_NO : LOWBIT_YES,
+          .swizzled = format.swizzled ? LOWBIT_YES : LOWBIT_NO};
 }
 
 }  // namespace lowbit

@@ -17,8 +17,12 @@ void set_field(lowbit_format_desc& desc, Key key, int64_t value);
 
 const char* key_name(Key key);
 
-constexpr Key kAllKeys[] = {Key::kBits,  Key::kGroup,     Key::kAxis,  Key::kParams,
-                            Key::kAlign, Key::kCodeAlign, Key::kZeros, Key::kScale};
+constexpr Key kAllKeys[] = {Key::kBits,   Key::kGroup,     Key::kAxis,  Key::kParams,
+                            Key::kAlign,  Key::kCodeAlign, Key::kZeros, Key::kScale,
+                            Key::kSigned, Key::kSwizzled};
+
+// Of the special sizes, from -1 down.
+constexpr const char* kGroupWords[] = {"row", "tensor", "128x128"};
 
 // Also what a number in a name may be at most, so that it fits any field.
 constexpr int64_t kLargestGroup = int64_t{1} << 30;

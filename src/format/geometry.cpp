@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "kernels/codec/tiles.h"
+#include "kernels/codec/codecs.h"
 #include "src/format/name.h"
 #include "src/format/schemes.h"
 #include "src/format/sizes.h"
@@ -21,7 +21,13 @@ Plane gapless(int64_t rows, int64_t row_bytes) {
 Plane parameter_plane(const Matrix& matrix, int plane) {
   const DType dtype = plane_dtype(matrix.format, plane);
   if (dtype == DType::kNone) return {};
-  return gapless(matrix.rows / matrix.group_rows, matrix.groups * size_of(dtype));
+  if (matrix.format.swizzled) {
+    return gapless(ceil_div(matrix.rows, kSwizzledRows),
+                   round_up(matrix.groups, kSwizzledBlocks) * kSwizzledRows);
+  }
+  const bool is_one = matrix.format.group == kGroupIsTensor;
+  return gapless(is_one ? 1 : ceil_div(matrix.rows, matrix.group_rows),
+                 matrix.groups * size_of(dtype));
 }
 
 }  // namespace
@@ -29,11 +35,16 @@ Plane parameter_plane(const Matrix& matrix, int plane) {
 DType plane_dtype(const Format& format, int plane) {
   const SchemeRow& row = scheme_row(format.scheme);
   if (kPlanes[plane] == &Matrix::data) return DType::kU8;
+  if (kPlanes[plane] == &Matrix::outer) {
+    return format.scales == Scales::kE4m3 ? DType::kF32 : DType::kNone;
+  }
   if (kPlanes[plane] == &Matrix::scales) {
-    return row.has_scales_plane ? format.scale_dtype : DType::kNone;
+    if (!row.has_scales_plane) return DType::kNone;
+    return format.scale_dtype != DType::kNone ? format.scale_dtype : DType::kU8;
   }
   if (!format.has_zeros) return DType::kNone;
-  return row.zeros_dtype != DType::kNone ? row.zeros_dtype : format.scale_dtype;
+  if (format.offsets == Offsets::kCodeZero) return DType::kU8;
+  return format.offsets == Offsets::kSignedZero ? DType::kI8 : format.scale_dtype;
 }
 
 Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
@@ -45,15 +56,18 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
   }
   Matrix matrix = {};
   matrix.format = format;
-  matrix.layout = row.layout;
+  matrix.layout = format.layout;
   matrix.rows = rows;
   matrix.cols = cols;
-  matrix.group_rows = format.groups_along_columns ? format.group : 1;
-  if (format.group == kGroupIsRow) {
+  const int64_t group = format.group == kGroupIsSquare ? kSquareSide : format.group;
+  matrix.group_rows = group == kGroupIsTensor ? max<int64_t>(rows, 1)
+                      : format.groups_along_columns || format.group == kGroupIsSquare ? group
+                                                                                      : 1;
+  if (group < 0) {
     matrix.group_cols = max<int64_t>(cols, 1);
     matrix.groups = 1;
   } else {
-    matrix.group_cols = format.groups_along_columns ? 1 : format.group;
+    matrix.group_cols = format.groups_along_columns ? 1 : group;
     matrix.groups = ceil_div(cols, matrix.group_cols);
   }
   const auto size = uint64_t(matrix.group_cols);
@@ -67,6 +81,7 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols) {
 
 Matrix lay_out_prepacked(const Matrix& source, Layout layout) {
   Matrix target = lay_out(source.format, source.rows, source.cols);
+  if (source.outer.rows > 0 && outer_scales(source.format) == 0) target.outer = kTensorScale;
   if (layout != Layout::kTiles) return target;
   const Format& format = source.format;
   const auto panels = [&](int64_t row_bytes) {
@@ -77,6 +92,9 @@ Matrix lay_out_prepacked(const Matrix& source, Layout layout) {
   target.data = panels(round_up(source.cols, kStepCols) / 8 * format.bits);
   target.scales = panels(source.groups * scale_size(format));
   target.zeros = panels(source.groups * offset_size(format));
+  if (outer_scales(format) > 0) {
+    target.outer = panels(source.cols / kKBlock * outer_scales(format) * size_of(DType::kF16));
+  }
   return target;
 }
 

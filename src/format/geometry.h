@@ -5,6 +5,9 @@
 
 namespace lowbit {
 
+// The one plane that is optional, and so not part of what lay_out() gives.
+constexpr Plane kTensorScale = {nullptr, sizeof(float), 1, sizeof(float)};
+
 // A matrix whose planes have their sizes and gapless strides, but no data yet. Fails if the format
 // cannot hold the shape.
 Matrix lay_out(const Format& format, int64_t rows, int64_t cols);

@@ -22,7 +22,9 @@ struct Word {
 };
 
 constexpr Word kWords[] = {
-    {Key::kGroup, "row", LOWBIT_GROUP_ROW},
+    {Key::kGroup, kGroupWords[0], LOWBIT_GROUP_ROW},
+    {Key::kGroup, kGroupWords[1], LOWBIT_GROUP_TENSOR},
+    {Key::kGroup, kGroupWords[2], LOWBIT_GROUP_128X128},
     {Key::kAxis, "1", LOWBIT_ALONG_ROW},
     {Key::kAxis, "0", LOWBIT_ALONG_COLUMN},
     {Key::kParams, "back", LOWBIT_PARAMS_BACK},
@@ -32,6 +34,10 @@ constexpr Word kWords[] = {
     {Key::kScale, "f16", LOWBIT_F16},
     {Key::kScale, "bf16", LOWBIT_BF16},
     {Key::kScale, "f32", LOWBIT_F32},
+    {Key::kSigned, "yes", LOWBIT_YES},
+    {Key::kSigned, "no", LOWBIT_NO},
+    {Key::kSwizzled, "no", LOWBIT_NO},
+    {Key::kSwizzled, "yes", LOWBIT_YES},
 };
 
 bool takes_numbers(Key key) {
@@ -89,7 +95,7 @@ Key parse_key(const SchemeRow& row, const std::string& word) {
     append(known, key_name(key));
   }
   fail(LOWBIT_INVALID_ARGUMENT, "unknown key \"%s\"; %s takes %s", word.c_str(), row.name,
-       known.c_str());
+       known.empty() ? "no keys" : known.c_str());
 }
 
 int64_t parse_value(Key key, const std::string& text) {

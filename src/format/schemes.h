@@ -8,7 +8,18 @@
 namespace lowbit {
 
 // The keys of a format's name, in the order they are printed.
-enum class Key { kBits, kGroup, kAxis, kParams, kAlign, kCodeAlign, kZeros, kScale };
+enum class Key {
+  kBits,
+  kGroup,
+  kAxis,
+  kParams,
+  kAlign,
+  kCodeAlign,
+  kZeros,
+  kScale,
+  kSigned,
+  kSwizzled
+};
 
 // A small set of enumerators or numbers.
 class Choices {
@@ -28,15 +39,15 @@ class Choices {
 
 struct SchemeRow {
   const char* name;
-  Layout layout;
-  Format defaults;  // what has no key is fixed at this
+  Format defaults;  // what has no key is fixed at this; `offsets` is for zeros=yes, if that is one
   Choices keys = {};
   Choices bit_widths = {};
   Choices scale_dtypes = {};
   bool group_may_be_row = false;
   bool has_scales_plane = true;
-  DType zeros_dtype = DType::kNone;  // kNone: the scales' type
   Choices recipes = {};
+  Choices roundings = {};
+  Rounding rounding = Rounding::kNone;  // the default
   // Why a shape cannot be held, or null. With no function, any can.
   const char* (*why_not_shape)(const Format&, int64_t rows, int64_t cols) = nullptr;
   // With no function, a row is its codes' bits rounded up to a byte.

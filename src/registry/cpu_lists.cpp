@@ -60,7 +60,7 @@ constexpr const Kernel<MatmulProblem>* kMatmul[] = {
     LOWBIT_EACH_DOT(kMatmulI8Tiles)
     LOWBIT_I8MM(kMatmulI8Staged)
     LOWBIT_EACH_DOT(kMatmulI8Staged)
-    LOWBIT_EACH_DOT(kMatmulI8Nibbles)
+    LOWBIT_EACH_DOT(kMatmulI8Rows)
     LOWBIT_EACH_ISA(kMatmulF32Tiles)
     LOWBIT_EACH_ISA(kMatmulF32Staged)
     LOWBIT_EACH_ISA(kMatmulF32Panels)
@@ -70,10 +70,12 @@ constexpr const Kernel<MatmulProblem>* kMatmul[] = {
     &reference::kMatmul};
 constexpr const Kernel<PrepackProblem>* kPrepack[] = {
     LOWBIT_EACH_ISA(kPrepackTiles) &cpu::kPrepackCopy};
+constexpr const Kernel<ConvertProblem>* kConvert[] = {
+    LOWBIT_EACH_ISA(kConvert) &reference::kConvert};
 // clang-format on
 
 constexpr KernelLists kLists = {{kQuantize, kUpdate, kDequantize, kEmbedding, kPackedEmbedding,
-                                 kEmbeddingBag, kMatmul, kPrepack}};
+                                 kEmbeddingBag, kMatmul, kPrepack, kConvert}};
 
 }  // namespace
 

@@ -71,8 +71,11 @@ class Registry {
       const Choice<Problem> choice = {kernel, kernel->schedule(problem)};
       if (best.kernel == nullptr || choice.nanoseconds() < best.nanoseconds()) best = choice;
     }
-    if (best.kernel == nullptr) fail(LOWBIT_UNSUPPORTED, "no kernel accepts these arguments");
-    return best;
+    if (best.kernel != nullptr) return best;
+    const KernelList<Problem> all = kernels_.of<Problem>();
+    const char* reason = all.empty() ? nullptr : why_not(*all.back(), problem);
+    fail(LOWBIT_UNSUPPORTED, "no kernel accepts these arguments: %s",
+         reason != nullptr ? reason : "the device has none");
   }
 
   template <class Problem>

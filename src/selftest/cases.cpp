@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "src/format/geometry.h"
 #include "src/format/schemes.h"
 
 namespace lowbit::selftest {
@@ -30,7 +31,22 @@ constexpr const char* kFormats[] = {"int1:group=32",
                                     "mx4:group=6",
                                     "fp8_e4m3",
                                     "fp8_e4m3fnuz",
-                                    "fp8_e5m2"};
+                                    "fp8_e5m2",
+                                    "fp8_e4m3:group=tensor",
+                                    "fp8_e5m2:group=128x128",
+                                    "executorch:bits=4,group=32,zeros=yes,scale=f16",
+                                    "executorch",
+                                    "mxfp4:swizzled=yes",
+                                    "mxfp8_e4m3",
+                                    "nvfp4",
+                                    "q4_0",
+                                    "q4_1",
+                                    "q5_0",
+                                    "q8_0",
+                                    "q4_k",
+                                    "q5_k",
+                                    "q6_k",
+                                    "gguf_mxfp4"};
 
 struct Shape {
   int64_t m;
@@ -82,6 +98,18 @@ Call dequantize(Trial& trial, const Packed& tensor, const Shape& shape) {
     args.tensor = side(tensor);
     args.out = side(out);
     return lowbit_dequantize(side.context(), &args, error);
+  };
+}
+
+Call convert(Trial& trial, const Packed& tensor, const Shape& shape) {
+  const Packed out =
+      trial.packed(parse_format("int8:group=32,zeros=yes,scale=f32"), shape.rows, shape.cols);
+  return [=](Side& side, lowbit_error* error) {
+    auto args = args_on<lowbit_convert_args>(side);
+    args.tensor = side(tensor);
+    args.out = side(out);
+    args.requantize = 1;
+    return lowbit_convert(side.context(), &args, error);
   };
 }
 
@@ -159,7 +187,7 @@ Call prepack(Trial& trial, const Packed& tensor, const Shape& shape) {
 }
 
 Call matmul(Trial& trial, const Packed& weights, const Shape& shape, bool rounds) {
-  const bool is_fp8 = weights.layout.layout == Layout::kFp8;
+  const bool is_fp8 = has_fp8_elements(weights.layout.format);
   const Plain x = trial.random(shape.dtype, shape.m, shape.cols);
   const Plain bias = trial.random(shape.dtype, 1, shape.rows);
   const Plain buffer = prepack_buffer(trial, weights, shape.dtype != DType::kF32);
@@ -182,12 +210,14 @@ Call matmul(Trial& trial, const Packed& weights, const Shape& shape, bool rounds
 Call call_for(std::string_view operation, Trial& trial, const Format& format, const Shape& shape,
               int variant) {
   const bool moves_rows = operation == "update" || operation == "packed_embedding";
-  if ((variant > 0 && operation != "matmul") || (moves_rows && format.groups_along_columns))
+  if ((variant > 0 && operation != "matmul") ||
+      (moves_rows && shares_parameters(lay_out(format, shape.rows, 0))))
     return {};
   if (operation == "quantize" || operation == "update")
     return quantize(trial, format, shape, moves_rows);
   const Packed tensor = trial.random(format, shape.rows, shape.cols);
   if (operation == "dequantize") return dequantize(trial, tensor, shape);
+  if (operation == "convert") return convert(trial, tensor, shape);
   if (operation == "embedding_bag") return embedding_bag(trial, tensor, shape);
   if (operation == "prepack") return prepack(trial, tensor, shape);
   if (operation == "matmul") return matmul(trial, tensor, shape, variant > 0);

@@ -76,6 +76,10 @@ TEST_CASE("names resolve their defaults, and survive a round trip through a desc
       {"fbgemm:bits=8,params=front", "fbgemm:bits=8,params=front,align=1,code_align=1,scale=f16"},
       {"deepspeed:axis=0", "deepspeed:bits=8,group=64,axis=0,scale=f16"},
       {"mx4", "mx4:group=32"},
+      {"Q4_K", "q4_k"},
+      {"nvfp4", "nvfp4:swizzled=no"},
+      {"executorch", "executorch:bits=8,group=row,zeros=no,scale=f32,signed=yes"},
+      {"fp8_e5m2:group=128X128", "fp8_e5m2:group=128x128"},
       {"fp8_e4m3fnuz", "fp8_e4m3fnuz:group=row"}};
   for (const auto& [name, expected] : names) {
     CHECK(canonical(name) == expected);
@@ -111,7 +115,10 @@ TEST_CASE("a bad name is refused with its cause") {
       {"deepspeed:axis=2", "axis=2"},
       {"mx4:group=7", "even"},
       {"mx4:group=row", "group=row"},
-      {"fp8_e4m3:group=128", "group=row"},
+      {"fp8_e4m3:group=64", "row, tensor, 128 or 128x128"},
+      {"int4:group=tensor", "only FP8"},
+      {"executorch:bits=4,signed=no", "only 8 bits"},
+      {"q4_0:group=32", "takes no keys"},
       {std::string(300, 'a'), "longer than 255"}};
   lowbit_format* format = nullptr;
   for (const auto& [name, cause] : names)
@@ -141,6 +148,10 @@ TEST_CASE("planes have upstream's sizes") {
   };
   CHECK(sizes("int3:group=32,zeros=yes", 2, 33) == Sizes{26, 8, 4});
   CHECK(sizes("torchao:bits=5,group=32", 2, 64) == Sizes{80, 16, 4});
+  CHECK(sizes("fp8_e4m3:group=128x128", 129, 257) == Sizes{33153, 24, 0});
+  CHECK(sizes("fp8_e4m3:group=tensor", 0, 5) == Sizes{0, 4, 0});
+  CHECK(sizes("nvfp4:swizzled=yes", 131, 16) == Sizes{1048, 1024, 0});
+  CHECK(sizes("q6_k", 2, 512) == Sizes{840, 0, 0});
   CHECK(sizes("mx4", 2, 33) == Sizes{68, 0, 0});
   CHECK(sizes("fbgemm:bits=8,code_align=4", 2, 5) == Sizes{32, 0, 0});
   CHECK(sizes("fbgemm:params=front,align=16", 2, 72) == Sizes{96, 0, 0});

@@ -131,7 +131,10 @@ TEST_CASE_METHOD(Operands, "an option that cannot be honoured is not ignored") {
     invalid(cause, lowbit_quantize, context.get(), &args);
   };
   quantize_with("rounding is set", "int4", [](auto& a) { a.rounding = LOWBIT_ROUNDING_CEIL; });
-  quantize_with("rounding is 6", "mx4", [](auto& a) { a.rounding = 6; });
+  quantize_with("rounding is 7", "mx4", [](auto& a) { a.rounding = 7; });
+  quantize_with("this rounding", "mx4", [](auto& a) { a.rounding = LOWBIT_ROUNDING_RCEIL; });
+  quantize_with("search is set", "mx4", [](auto& a) { a.search = LOWBIT_SEARCH_MSE; });
+  quantize_with("tensor_scale is set", "mx4", [](auto& a) { a.tensor_scale = 1; });
   quantize_with("seed is set", "mx4", [](auto& a) { a.seed = 1; });
   quantize_with("scale_ub is set", "mx4", [](auto& a) { a.scale_ub = 1; });
   quantize_with("scale_ub is -1", "fp8_e4m3", [](auto& a) { a.scale_ub = -1; });

@@ -111,7 +111,9 @@ def test_memory_moves_sixteen_bytes_at_a_time(chip):
 @every_chip
 def test_no_kernel_spills(chip):
     assert len(kernels(chip)) > 30
-    assert {name: k.private_bytes for name, k in kernels(chip).items() if k.private_bytes} == {}
+    spills = {name: k.private_bytes for name, k in kernels(chip).items() if k.private_bytes}
+    # The K-quants' search keeps arrays of trials.
+    assert {name: size for name, size in spills.items() if "QuantizeCellsILb1" not in name} == {}
 
 
 def test_the_cuda_module_has_ptx_and_needs_no_cuda_library():

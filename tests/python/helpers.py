@@ -45,6 +45,7 @@ def assert_same_bits(found, expected):
 
 
 def assert_same_planes(found, expected):
+    assert found.tensor_scale == expected.tensor_scale
     for name in ("data", "scales", "zeros"):
         a, b = getattr(found, name), getattr(expected, name)
         assert (a is None) == (b is None)

@@ -28,12 +28,14 @@ def test_the_demo_reports_every_format(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "embed.weight, 100 x 64 bfloat16" in result.stdout
     rows = [line for line in result.stdout.splitlines() if "%" in line]
-    assert len(rows) == 2 * 27
+    assert len(rows) == 2 * 32  # the K-quants cannot hold these shapes
     is_scalar = lowbit.device_name().endswith("scalar")
     assert all(row.endswith("reference") == is_scalar for row in rows)
 
 
-@pytest.mark.parametrize(("content", "cause"), [(None, "no such file"), (b"junk", "not a whole")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "no such file"), (b"junk", "not a safetensors file")]
+)
 def test_the_demo_names_what_is_wrong_with_a_file(tmp_path, content, cause):
     path = tmp_path / "model.safetensors"
     if content is not None:

@@ -10,6 +10,7 @@ from lowbit import _abi, _devices, _embedding, _matmul, _quantize
 INCLUDE = Path(__file__).parents[2] / "include"
 WORDS = {
     "ROUNDING": _quantize.ROUNDINGS,
+    "SEARCH": _quantize.SEARCHES,
     "RECIPE": _quantize.RECIPES,
     "ACTIVATIONS": _matmul.ACTIVATIONS,
     "POOLING": _embedding.POOLINGS,

@@ -120,6 +120,60 @@ def test_torchao(case):
         check(case, f"{format},zeros=no", fields)
 
 
+@cases("executorch_embedding", folders=FOLDERS[1:])
+def test_executorch(case):
+    signed = "yes" if case["signed"] else "no"
+    zeros = "yes" if case["has_zeros"] else "no"
+    format = "executorch:bits={bits},group={group_size},scale={dtype}".format(**case)
+    planes = (case["packed"], case["scales"], case.get("zeros"))
+    q = lowbit.wrap(
+        f"{format},zeros={zeros},signed={signed}", (case["rows"], case["cols"]), *planes
+    )
+    dtype = LONG_NAMES[case["dtype"]]
+    expected = case[f"dequant_{case['dtype']}"].view(DTYPES[dtype])
+    assert_same_bits(lowbit.dequantize(q, dtype), expected)
+    assert_same_bits(lowbit.embedding(q, [1, 0], dtype), expected[[1, 0]])
+
+
+@cases("gguf_blocks")
+def test_gguf(case):
+    format = "gguf_mxfp4" if case["type"] == "MXFP4" else case["type"]
+    check_values(lowbit.wrap(format, (case["rows"], case["cols"]), case["packed"]), case)
+    if "input" in case and format.endswith("K"):
+        x = case["input"].astype(np.float64)
+        ours = lowbit.dequantize(lowbit.quantize(case["input"], format))
+        assert np.linalg.norm(ours - x) <= np.linalg.norm(case["dequant_f32"] - x)
+    elif "input" in case:
+        check(case, format, {"data": "packed"})
+
+
+@cases("ocp_mx")
+@pytest.mark.parametrize("swizzled", ["no", "yes"])
+def test_ocp(case, swizzled):
+    scales = case.get("scales_swizzled" if swizzled == "yes" else "scales")
+    format = f"{case['format']}:swizzled={swizzled}"
+    tensor_scale = float(case["tensor_scale"][0]) if "tensor_scale" in case else None
+    rounding = None if case["format"] == "nvfp4" else case["scale_mode"]
+    q = lowbit.quantize(case["input"], format, rounding=rounding, tensor_scale=tensor_scale)
+    check_values(q, case)
+    # The elements of a block that is NaN mean nothing.
+    kept = np.repeat(case["scales"] != 255, q.data.shape[1] // case["scales"].shape[1], axis=1)
+    np.testing.assert_array_equal(q.data[kept], case["packed"][kept])
+    if scales is not None:
+        np.testing.assert_array_equal(raw(q.scales), raw(scales))
+        theirs = lowbit.wrap(format, q.shape, case["packed"], scales, tensor_scale=tensor_scale)
+        check_values(theirs, case)
+    if tensor_scale is not None:
+        assert (
+            lowbit.quantize(case["input"], format, tensor_scale="auto").tensor_scale == tensor_scale
+        )
+
+
+@cases("fp8_blocks", folders=FOLDERS[:1])
+def test_fp8_blocks(case):
+    check(case, f"fp8_e4m3:group={case['group']}", {"data": "packed", "scales": "scales"})
+
+
 def bag_tables(case):
     """One table, or those that lie in a table-batched case's one buffer."""
     tables, buffer = [], case["packed"].ravel()

@@ -111,7 +111,8 @@ struct Quantized {
   Quantized(const std::string& name, int64_t rows, int64_t cols, Placement placement = {},
             int32_t device = 0)
       : format(make_format(name)), rows(rows), cols(cols) {
-    for (const int32_t role : {LOWBIT_PLANE_DATA, LOWBIT_PLANE_SCALES, LOWBIT_PLANE_ZEROS}) {
+    for (const int32_t role :
+         {LOWBIT_PLANE_DATA, LOWBIT_PLANE_SCALES, LOWBIT_PLANE_ZEROS, LOWBIT_PLANE_TENSOR_SCALE}) {
       lowbit_dense layout;
       must(lowbit_format_plane, format.get(), role, rows, cols, &layout);
       if (layout.dtype == 0) continue;
@@ -195,7 +196,8 @@ inline lowbit_matmul_args matmul_args(const Plain& x, const Quantized& weights, 
 inline Quantized quantized(const Context& context, const Plain& x, const std::string& format,
                            Placement placement = {}) {
   Quantized out(format, x.rows, x.cols, placement);
-  const auto args = quantize_args(x, out);
+  auto args = quantize_args(x, out);
+  if (format.starts_with("nvfp4")) args.tensor_scale = 0.01F;
   must(lowbit_quantize, context.get(), &args);
   return out;
 }

@@ -40,7 +40,7 @@ TEST(Codec, Bf16) {
 }
 
 TEST(Codec, Fp8RoundsToEvenAndSaturates) {
-  for (const Scheme scheme : {Scheme::kFp8E4m3, Scheme::kFp8E4m3Fnuz, Scheme::kFp8E5m2}) {
+  for (const Elements scheme : {Elements::kE4m3, Elements::kE4m3Fnuz, Elements::kE5m2}) {
     const Fp8Type type = fp8_type(scheme);
     check_rounding(
         to_fp8(type, type.largest), [&](int code) { return from_fp8(type, uint8_t(code)); },
@@ -51,8 +51,8 @@ TEST(Codec, Fp8RoundsToEvenAndSaturates) {
 }
 
 TEST(Codec, FnAndFnuzDiffer) {
-  const Fp8Type fn = fp8_type(Scheme::kFp8E4m3);
-  const Fp8Type fnuz = fp8_type(Scheme::kFp8E4m3Fnuz);
+  const Fp8Type fn = fp8_type(Elements::kE4m3);
+  const Fp8Type fnuz = fp8_type(Elements::kE4m3Fnuz);
   EXPECT_EQ(bits_of(from_fp8(fn, 0x80)), kFloatSign);
   EXPECT_EQ(from_fp8(fn, 0x7E), 448);
   EXPECT_TRUE(std::isnan(from_fp8(fn, 0x7F)));

@@ -6,10 +6,12 @@
 namespace support {
 namespace {
 
+constexpr int64_t kPanelFilled = 15;  // enough rows that prepack makes tiles of them
+
 class Dequantize : public KernelTest {};
 
 TEST_P(Dequantize, GivesTheReferencesValues) {
-  for_each_case(9, [&](const Case& c) {
+  for_each_case(kPanelFilled, [&](const Case& c) {
     const Quantized source = random_bytes(c);
     const Plain expected = dequantized(scalar, source, c.dtype);
     for (const Quantized& tensor : {source, prepacked(context, source, c.placement)}) {
@@ -23,8 +25,8 @@ TEST_P(Dequantize, GivesTheReferencesValues) {
 // Outputs this large are written past the caches.
 TEST_P(Dequantize, GivesTheSameValuesToAHugeOutput) {
   if (on_gpu()) GTEST_SKIP() << "a GPU treats every size alike";
-  for (const char* format :
-       {"int3:group=40", "int4:group=13", "mx4", "fp8_e4m3", "deepspeed:group=2,axis=0"}) {
+  for (const char* format : {"int3:group=40", "int4:group=13", "mx4", "fp8_e4m3:group=128x128",
+                             "deepspeed:group=2,axis=0"}) {
     const Quantized tensor = random_bytes({format, 1030, 4082, LOWBIT_F32, {}, 1});
     const Plain out(LOWBIT_F32, tensor.rows, tensor.cols, {8, 8});
     ASSERT_EQ(reinterpret_cast<uintptr_t>(out.memory.data()) % 16, 0U);
@@ -107,11 +109,17 @@ class PackedEmbedding : public KernelTest {
 
 TEST_P(PackedEmbedding, GivesRowsThatDecodeAsTheTablesDo) {
   const Plain indices = index_list({8, 0, -1, 3, 3});
-  for_each_case(9, [&](const Case& c) {
+  for_each_case(kPanelFilled, [&](const Case& c) {
     if (c.format.ends_with("axis=0")) return;
     const Quantized source = random_bytes(c);
+    const std::string type = c.format.substr(0, c.format.find(':'));
+    const std::string format = c.format.ends_with("tensor")    ? type
+                               : c.format.ends_with("128x128") ? type + ":group=128"
+                               : type.ends_with("fp4") && c.seed % 2 == 0 && type[0] != 'g'
+                                   ? type + ":swizzled=yes"
+                                   : c.format;
     for (const Quantized& table : {source, prepacked(context, source)}) {
-      check(table, Quantized(c.format, indices.cols, c.cols, c.placement), indices);
+      check(table, Quantized(format, indices.cols, c.cols, c.placement), indices);
     }
   });
 }

@@ -30,8 +30,9 @@ struct Expected {
     for (float& value : size) value = std::abs(value);
     const bool is_deepspeed = format.starts_with("deepspeed");
     const std::string name = lowbit_format_name(source.format.get());
-    if (!integer || (!is_deepspeed && !format.starts_with("fbgemm") &&
-                     name.find("zeros=yes") == std::string::npos)) {
+    if (!integer ||
+        (!is_deepspeed && !format.starts_with("fbgemm") && format != "q4_1" && format != "q4_k" &&
+         format != "q5_k" && name.find("zeros=yes") == std::string::npos)) {
       return;
     }
     // DeepSpeed's values are taken before their two roundings.
@@ -94,11 +95,13 @@ class Matmul : public KernelTest {
     const Plain x = normal(c.dtype, m, c.cols, c.placement, c.seed + 1);
     const Plain bias = normal(int32_t(1 + c.seed / 3 % 3), 1, c.rows, c.placement);
     const bool has_bias = c.seed % 4 != 0;
-    const bool is_fp8 = c.format.starts_with("fp8");
+    const size_t type = c.format.find("fp8");
+    const bool is_fp8 = type != std::string::npos;
     const char* x_formats[] = {"int8:group=7", "int8:group=32", "int8:group=row,scale=f32",
                                "int8:group=96"};
-    const Quantized x_quantized =
-        quantized(scalar, x, is_fp8 ? c.format : x_formats[c.seed / 5 % 4]);
+    const Quantized x_quantized = quantized(
+        scalar, x,
+        is_fp8 ? c.format.substr(type, c.format.find(':') - type) : x_formats[c.seed / 5 % 4]);
     const std::vector<float> x_values = dequantized(scalar, x_quantized).values();
 
     for (const Quantized& weights : {source, prepacked(context, source, c.placement)}) {
@@ -152,11 +155,12 @@ TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
       }
     }
   }
-  for (const char* format :
-       {"int4:group=32", "int4:group=96,zeros=yes", "mx4", "fbgemm", "fp8_e4m3"}) {
-    check({format, one_in() > 1 ? 17 : 79, on_gpu() ? 2100 : 8300, LOWBIT_BF16, {}, 3}, 6);
+  for (const char* format : {"int4:group=32", "int4:group=96,zeros=yes", "mx4", "fbgemm",
+                             "fp8_e4m3", "q8_0", "q4_k", "q6_k"}) {
+    const int64_t k = (on_gpu() ? 2304 : 8448) - (format[0] == 'q' ? 0 : 148);
+    check({format, one_in() > 1 ? 17 : 47, k, LOWBIT_BF16, {}, 3}, 6);
   }
-  for (const char* format : {"int8:zeros=yes", "fp8_e4m3fnuz"}) {
+  for (const char* format : {"int8:zeros=yes", "fp8_e4m3fnuz", "fp8_e4m3:group=128x128"}) {
     check({format, one_in() > 1 ? 50 : 130, 1100, LOWBIT_F16, {}, 5}, 18);
   }
   if (one_in() == 1) check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
@@ -184,10 +188,17 @@ TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
         extremes.push_back(filled("int" + std::to_string(bits) + keys, 16, kK, byte));
       }
     }
+    const Quantized q6_k("q6_k", 16, kK);
+    for (uint8_t* block = q6_k.memory[0].data(); block < q6_k.memory[0].row(16); block += 210) {
+      std::fill_n(std::fill_n(block, 192, byte), 16, 1);
+      lowbit::store(block + 208, lowbit::to_f16(1));
+    }
+    extremes.push_back(q6_k);
     const Plain sixes(LOWBIT_F32, 16, kK);
     for (int64_t i = 0; i < 16 * kK; ++i) sixes.set(i / kK, i % kK, byte == 0 ? -6 : 6);
-    extremes.push_back(quantized(scalar, sixes, "mx4"));
-    extremes.push_back(quantized(scalar, sixes, "fp8_e4m3fnuz"));
+    for (const char* format : {"mx4", "fp8_e4m3fnuz", "q4_k", "q8_0"}) {
+      extremes.push_back(quantized(scalar, sixes, format));
+    }
   }
   for (const Quantized& source : extremes) {
     const float weight = dequantized(scalar, source).get(0, 0);
@@ -200,7 +211,10 @@ TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
         args.weights = weights.handle.get();
         args.out = out.dense();
         if (!run(lowbit_matmul, args)) continue;
-        EXPECT_FLOAT_EQ(out.get(0, 15), value * weight * kK)
+        // Sums of whole numbers are exact. Any other weight rounds, though far less than
+        // saturating.
+        const float slack = weight == std::rint(weight) ? 0 : std::abs(value * weight * kK) * 1e-5F;
+        EXPECT_NEAR(out.get(0, 15), value * weight * kK, slack)
             << lowbit_format_name(source.format.get());
       }
     }

@@ -28,6 +28,12 @@ void vary_options(const Case& c, lowbit_quantize_args& args) {
   if (c.format.starts_with("mx4")) {
     args.rounding = int32_t(c.seed % 6);
     if (args.rounding == LOWBIT_ROUNDING_STOCHASTIC) args.seed = c.seed;
+  } else if (c.format.starts_with("mxfp")) {
+    constexpr int32_t kRoundings[] = {0, LOWBIT_ROUNDING_EVEN, LOWBIT_ROUNDING_CEIL,
+                                      LOWBIT_ROUNDING_RCEIL};
+    args.rounding = kRoundings[c.seed % 4];
+  } else if (c.format.starts_with("nvfp4")) {
+    args.tensor_scale = c.seed % 2 == 0 ? 0 : 0.003F;
   } else if (c.format.starts_with("fp8")) {
     args.recipe = int32_t(c.seed % 4);
     args.scale_ub = c.seed % 3 == 0 ? 1.5F : 0;
@@ -36,20 +42,14 @@ void vary_options(const Case& c, lowbit_quantize_args& args) {
   }
 }
 
-void expect_same_planes(const Quantized& found, const Quantized& expected) {
-  for (size_t plane = 0; plane < found.memory.size(); ++plane) {
-    EXPECT_EQ(found.memory[plane].contents(), expected.memory[plane].contents()) << plane;
-    EXPECT_TRUE(found.memory[plane].untouched_outside_rows());
-  }
-}
-
 class Quantize : public KernelTest {
  protected:
-  void expect_reference_bytes(const Case& c, const Plain& x) {
+  void expect_reference_bytes(const Case& c, const Plain& x, int32_t search = 0) {
     const Quantized found(c.format, c.rows, c.cols, c.placement);
     const Quantized expected(c.format, c.rows, c.cols);
     auto args = quantize_args(x, found);
     vary_options(c, args);
+    args.search = search;
     if (!run(lowbit_quantize, args)) return;
     args.out = expected.handle.get();
     must(lowbit_quantize, scalar.get(), &args);
@@ -61,6 +61,41 @@ TEST_P(Quantize, GivesTheReferencesBytes) {
   for_each_case(kRows, [&](const Case& c) { expect_reference_bytes(c, awkward_rows(c)); });
 }
 
+// Past the 128 rows of a square, or of a tile of swizzled scales.
+TEST_P(Quantize, GivesTheReferencesBytesAcrossBands) {
+  for_each_case(261, [&](const Case& c) {
+    if (c.cols != 224 || !carries_nan(c.format)) return;
+    expect_reference_bytes(c, normal(c.dtype, c.rows, c.cols, c.placement, c.seed));
+  });
+  if (!took_a_case()) GTEST_SKIP() << "the sample has none of these formats";
+}
+
+TEST_P(Quantize, SearchesAsTheReferenceDoesAndNeverDoesWorse) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU does not search";
+  for_each_case(kRows, [&](const Case& c) {
+    if (carries_nan(c.format) || c.format.find("mx") != std::string::npos || c.seed % 4 != 0)
+      return;
+    const Plain x = awkward_rows(c);
+    expect_reference_bytes(c, x, LOWBIT_SEARCH_MSE);
+    const Quantized searched(c.format, c.rows, c.cols);
+    auto args = quantize_args(x, searched);
+    args.search = LOWBIT_SEARCH_MSE;
+    if (!run(lowbit_quantize, args)) return;
+    const auto error_of = [&](const Quantized& tensor) {
+      const Plain values = dequantized(scalar, tensor);
+      std::vector<double> sums(kRows);
+      for (int64_t i = 0; i < kRows * c.cols; ++i) {
+        sums[has_shared_scales(c.format) ? 0 : i / c.cols] +=
+            std::pow(double(values.get(i / c.cols, i % c.cols)) - x.get(i / c.cols, i % c.cols), 2);
+      }
+      return sums;
+    };
+    const std::vector<double> plain = error_of(quantized(scalar, x, c.format));
+    const std::vector<double> found = error_of(searched);
+    for (int64_t row = 0; row < kRows; ++row) EXPECT_LE(found[row], plain[row]) << row;
+  });
+}
+
 TEST_P(Quantize, NamesTheFirstRowThatIsNotFinite) {
   for_each_case(kRows, [&](const Case& c) {
     if (c.cols == 0) return;
@@ -68,7 +103,7 @@ TEST_P(Quantize, NamesTheFirstRowThatIsNotFinite) {
     const float bad[] = {kNaN, kInfinity, -kInfinity};
     x.set(4, c.seed / 3 % c.cols, bad[c.seed % 3]);
     x.set(7, 0, kNaN);
-    if (c.format.starts_with("fp8")) return expect_reference_bytes(c, x);
+    if (carries_nan(c.format)) return expect_reference_bytes(c, x);
     const Quantized out(c.format, kRows, c.cols, c.placement);
     if (!run(lowbit_quantize, quantize_args(x, out), LOWBIT_UNREPRESENTABLE)) return;
     EXPECT_EQ(error.position, 4);
@@ -90,6 +125,14 @@ TEST_P(Quantize, RefusesParametersThatOverflow) {
                                    {"int1:group=1", 0, 1e6},
                                    {"int8:zeros=yes,scale=f32", -3e38, 3e38},
                                    {"torchao", -3e38, 3e38},
+                                   {"executorch:scale=f16", 0, 1e8},
+                                   {"executorch:zeros=yes", -3e38, 3e38},
+                                   {"q4_0", 0, 1e6},
+                                   {"q4_1", -7e4, 0},
+                                   {"q8_0", 0, 1e7},
+                                   {"q4_k", -5e6, 0},
+                                   {"q5_k", 0, 3e38},
+                                   {"q6_k", 0, 1e9},
                                    {"deepspeed:group=32", -4e4, 4e4},
                                    {"deepspeed:group=1,axis=0", 0, 1e6}}) {
     const Plain x = normal(LOWBIT_F32, 3, 256);
@@ -131,6 +174,12 @@ TEST_P(Quantize, RoundsEveryBf16AndItsNeighboursAsTheReferenceDoes) {
     }
     expect_reference_bytes({format, x.rows, x.cols, LOWBIT_F32, {}, /*seed=*/1}, within);
   }
+  for (uint32_t seed = 0; seed < 4; ++seed) {
+    for (const char* format :
+         {"mxfp4", "mxfp8_e4m3", "mxfp8_e5m2", seed < 3 ? "nvfp4" : "gguf_mxfp4"}) {
+      expect_reference_bytes({format, x.rows, x.cols, LOWBIT_F32, {}, seed}, x);
+    }
+  }
   for (uint32_t rounding = 1; rounding <= LOWBIT_ROUNDING_STOCHASTIC; ++rounding) {
     for (const char* format : {"mx4", "mx4:group=2048"}) {
       expect_reference_bytes({format, x.rows, x.cols, LOWBIT_F32, {}, rounding}, x);
@@ -154,7 +203,7 @@ class Update : public KernelTest {
 TEST_P(Update, GivesTheBytesOfQuantizingTheChangedMatrix) {
   const std::vector<int64_t> rows = {7, 2, 0, 7};
   for_each_case(kRows, [&](const Case& c) {
-    if (c.format.ends_with("axis=0")) return;
+    if (has_shared_scales(c.format)) return;
     const Plain whole = normal(c.dtype, kRows, c.cols);
     const Quantized table = quantized(scalar, whole, c.format, c.placement);
     const Plain x = normal(c.dtype, 4, c.cols, c.placement, c.seed);

@@ -61,7 +61,7 @@ TEST_P(Selection, PicksByShape) {
   const Quantized fp8("fp8_e4m3", 160, 1000);
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles." + isa.few_rows);
   EXPECT_EQ(choice(packed, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
-  EXPECT_EQ(choice(int4, 2, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_nibbles." + isa.few_rows);
+  EXPECT_EQ(choice(int4, 2, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_rows." + isa.few_rows);
   EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_tiles." + isa.floats);
   EXPECT_EQ(choice(packed, 16, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_staged." + isa.floats);
@@ -72,8 +72,14 @@ TEST_P(Selection, PicksByShape) {
 }
 
 TEST_P(Selection, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
-  std::vector<std::string> formats = {"mx4", "fbgemm:bits=2", "fbgemm:bits=8,params=front",
-                                      "deepspeed", "deepspeed:bits=4,group=128,scale=bf16"};
+  std::vector<std::string> formats = {"mx4",           "mxfp4",
+                                      "nvfp4",         "q4_0",
+                                      "q4_1",          "q5_0",
+                                      "q8_0",          "q4_k",
+                                      "q5_k",          "q6_k",
+                                      "gguf_mxfp4",    "executorch:zeros=yes",
+                                      "fbgemm:bits=2", "fbgemm:bits=8,params=front",
+                                      "deepspeed",     "deepspeed:bits=4,group=128,scale=bf16"};
   for (int bits = 1; bits <= 8; ++bits) {
     formats.push_back("int" + std::to_string(bits) + ":group=32,zeros=yes");
     formats.push_back("torchao:bits=" + std::to_string(bits));

@@ -131,8 +131,22 @@ inline std::vector<std::string> every_format() {
   }
   add("mx4", {"", ":group=2", ":group=6", ":group=16", ":group=40", ":group=64", ":group=128",
               ":group=1024"});
-  add("fp8_", {"e4m3", "e4m3fnuz", "e5m2"});
+  add("fp8_", {"e4m3", "e4m3fnuz", "e5m2", "e4m3:group=128", "e5m2:group=tensor",
+               "e4m3fnuz:group=128x128"});
+  add("executorch", {"", ":signed=no,zeros=yes,group=32,scale=bf16", ":bits=4,group=32,scale=f16",
+                     ":bits=4,zeros=yes,group=3", ":bits=2,zeros=yes,group=96,scale=f16"});
+  add("",
+      {"mxfp4", "mxfp4:swizzled=yes", "mxfp8_e4m3", "mxfp8_e5m2:swizzled=yes", "nvfp4",
+       "nvfp4:swizzled=yes", "q4_0", "q4_1", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k", "gguf_mxfp4"});
   return names;
+}
+
+inline bool carries_nan(const std::string& format) {
+  return format.starts_with("fp8") || format.starts_with("mxfp") || format.starts_with("nvfp4");
+}
+
+inline bool has_shared_scales(const std::string& format) {
+  return format.ends_with("axis=0") || format.ends_with("tensor") || format.ends_with("128x128");
 }
 
 struct Case {
@@ -158,14 +172,18 @@ void for_each_case(int64_t rows, Visit visit) {
   std::mt19937 random(7);
   int64_t count = 0;
   for (const std::string& format : every_format()) {
-    for (const int64_t cols : {0, 1, 6, 31, 32, 33, 78, 96, 224, 480, 512, 519, 1120, 1248, 1344}) {
+    std::vector<int64_t> widths = {0,   1,   6,   31,  32,   33,   78,  96,
+                                   224, 480, 512, 519, 1120, 1248, 1344};
+    if (format.ends_with("_k")) widths = {0, 256, 512, 768, 1024, 1280, 1536};
+    if (format.starts_with("nvfp4")) widths = {0, 16, 32, 80, 224, 512, 528, 1120};
+    for (const int64_t cols : widths) {
       if (++count % one_in() != 0 || !can_hold(format, rows, cols)) continue;
       Case c = {format,
-                      rows,
-                      cols,
-                      int32_t(1 + random() % 3),
-                      kPlacements[random() % 4],
-                      uint32_t(random())};
+                rows,
+                cols,
+                int32_t(1 + random() % 3),
+                kPlacements[random() % 4],
+                uint32_t(random())};
       // Bochs 2.7 narrows to f16 with ties away from zero, which no processor does.
       if (std::getenv("LOWBIT_TEST_WITHOUT_F16") != nullptr) {
         if (format.starts_with("deepspeed:scale=f16")) continue;
@@ -188,6 +206,7 @@ inline Quantized random_bytes(const Case& c) {
       std::generate_n(plane.row(row), plane.row_bytes(), [&] { return uint8_t(random()); });
     }
   }
+  if (c.format.starts_with("nvfp4")) lowbit::store(tensor.memory.back().data(), 0.37F);
   return tensor;
 }
 
@@ -210,6 +229,13 @@ inline testing::AssertionResult same_values(const Plain& found, const Plain& exp
   }
   if (found.memory.untouched_outside_rows()) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "bytes outside the output were written";
+}
+
+inline void expect_same_planes(const Quantized& found, const Quantized& expected) {
+  for (size_t plane = 0; plane < found.memory.size(); ++plane) {
+    EXPECT_EQ(found.memory[plane].contents(), expected.memory[plane].contents()) << plane;
+    EXPECT_TRUE(found.memory[plane].untouched_outside_rows());
+  }
 }
 
 }  // namespace support

@@ -1,6 +1,7 @@
 """Quantize, dequantize, look up and multiply low-bit tensors."""
 
 from lowbit._abi import Error, library
+from lowbit._checkpoint import load, save
 from lowbit._context import (
     device_name,
     get_num_threads,
@@ -14,7 +15,7 @@ from lowbit._device_array import DeviceArray
 from lowbit._devices import device_count, stream
 from lowbit._embedding import embedding, embedding_bag
 from lowbit._matmul import matmul, prepack
-from lowbit._quantize import dequantize, quantize
+from lowbit._quantize import convert, dequantize, quantize
 from lowbit._tensor import Tensor, to_device, wrap
 
 __version__: str = library.lowbit_version().decode()
@@ -23,6 +24,7 @@ __all__ = [
     "DeviceArray",
     "Error",
     "Tensor",
+    "convert",
     "dequantize",
     "device_count",
     "device_name",
@@ -30,10 +32,12 @@ __all__ = [
     "embedding_bag",
     "get_num_threads",
     "kernels",
+    "load",
     "load_tuning",
     "matmul",
     "prepack",
     "quantize",
+    "save",
     "set_num_threads",
     "stream",
     "synchronize",

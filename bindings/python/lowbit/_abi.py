@@ -6,12 +6,22 @@ import ctypes
 import operator
 import sys
 from collections.abc import Callable, Mapping
-from ctypes import POINTER, c_char, c_char_p, c_float, c_int32, c_int64, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_uint64,
+    c_void_p,
+)
 from pathlib import Path
 from typing import Any, ClassVar
 
 F32, F16, BF16, I32, I64, U8, I8 = range(1, 8)
-PLANE_ROLES = {"data": 1, "scales": 2, "zeros": 3}
+PLANE_ROLES = {"data": 1, "scales": 2, "zeros": 3, "tensor_scale": 4}
 
 
 class Error(Exception):
@@ -111,7 +121,14 @@ class Exec(Growable):
 
 
 class Plan(Growable):
-    _fields_ = (("kernel", c_char_p), ("workspace_bytes", c_uint64), ("output_bytes", c_uint64))
+    _fields_ = (
+        ("kernel", c_char_p),
+        ("workspace_bytes", c_uint64),
+        ("output_bytes", c_uint64),
+        ("nanoseconds", c_double),
+        ("is_tuned", c_int32),
+        ("reserved", c_int32),
+    )
 
 
 class QuantizeArgs(Growable):
@@ -124,12 +141,24 @@ class QuantizeArgs(Growable):
         ("recipe", c_int32),
         ("seed", c_uint64),
         ("scale_ub", c_float),
+        ("search", c_int32),
+        ("tensor_scale", c_float),
         ("reserved", c_int32),
     )
 
 
 class DequantizeArgs(Growable):
     _fields_ = (("tensor", c_void_p), ("out", Dense), ("exec", POINTER(Exec)))
+
+
+class ConvertArgs(Growable):
+    _fields_ = (
+        ("tensor", c_void_p),
+        ("out", c_void_p),
+        ("exec", POINTER(Exec)),
+        ("requantize", c_int32),
+        ("search", c_int32),
+    )
 
 
 class EmbeddingArgs(Growable):
@@ -207,6 +236,7 @@ class SelftestArgs(Growable):
 OPERATIONS: dict[type[Growable], str] = {
     QuantizeArgs: "quantize",
     DequantizeArgs: "dequantize",
+    ConvertArgs: "convert",
     EmbeddingArgs: "embedding",
     EmbeddingBagArgs: "embedding_bag",
     MatmulArgs: "matmul",

@@ -21,6 +21,11 @@ Policy = Literal["fail", "skip"]
 Args = _abi.EmbeddingArgs | _abi.EmbeddingBagArgs
 
 
+def _format_of_rows(table: Tensor) -> str:
+    """Rows that share an FP8 scale each get a copy of it."""
+    return table.format.replace("=tensor", "=row").replace("=128x128", "=128")
+
+
 def _run(
     args: Args,
     shape: tuple[int, ...],
@@ -47,8 +52,12 @@ def _run(
     if packed:
         if dtype is not None:
             raise Error("dtype is given, but packed rows keep their format")
-        wanted = packed if isinstance(packed, str) else table.format if out is None else None
-        result = _tensor.destination(wanted, (math.prod(shape[:-1]), shape[-1]), out, device)
+        wanted = (
+            packed if isinstance(packed, str) else _format_of_rows(table) if out is None else None
+        )
+        result = _tensor.destination(
+            wanted, (math.prod(shape[:-1]), shape[-1]), out, device, _tensor.has_tensor_scale(table)
+        )
         args.packed_out = _tensor.handle_of("out", result).pointer
     else:
         output = _arrays.Output(shape, dtype, out, device)

@@ -17,6 +17,11 @@ ACTIVATIONS = {"float": 1, "int8": 2, "fp8": 3}
 Activations = Literal["float", "int8", "fp8"]
 
 
+def usual_activations(format: str, device: str = "cpu") -> Activations:
+    """Those that a format's weights multiply fastest."""
+    return "fp8" if format.startswith("fp8") else "int8" if device == "cpu" else "float"
+
+
 def prepack(q: Tensor) -> Tensor:
     """Copies a tensor, losslessly, into the layout that this machine multiplies fastest.
 
@@ -28,7 +33,7 @@ def prepack(q: Tensor) -> Tensor:
     args.buffer, args.buffer_bytes = _arrays.address(buffer), buffer.nbytes
     handle = _abi.Handle("tensor")
     _context.run(device, args, handle.pointer)
-    return Tensor(handle, q.format, q.shape, {"prepacked": buffer})
+    return Tensor(handle, q.format, q.shape, {"prepacked": buffer}, _tensor.has_tensor_scale(q))
 
 
 def matmul(
@@ -64,7 +69,9 @@ def matmul(
     leading: tuple[int, ...]
     if isinstance(x, Tensor):
         if (activations == "int8" and x.format.startswith("int8")) or (
-            activations == "fp8" and x.format == q.format and q.format.startswith("fp8")
+            activations == "fp8"
+            and x.format.partition(":")[0] == q.format.partition(":")[0]
+            and "fp8" in x.format
         ):
             args.activations = 0  # it names what x is already
         leading, args.x_quantized = x.shape[:1], _tensor.handle_of("x", x).pointer

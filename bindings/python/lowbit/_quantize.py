@@ -11,7 +11,8 @@ from lowbit import _abi, _arrays, _context, _tensor
 from lowbit._abi import Error
 from lowbit._tensor import Tensor
 
-ROUNDINGS = {"even": 1, "nearest": 2, "floor": 3, "ceil": 4, "stochastic": 5}
+ROUNDINGS = {"even": 1, "nearest": 2, "floor": 3, "ceil": 4, "stochastic": 5, "rceil": 6}
+SEARCHES = {"none": 1, "mse": 2}
 RECIPES = {
     "triton": 1,
     "torch": 2,
@@ -22,13 +23,22 @@ RECIPES = {
 }
 
 
+def _positive(name: str, value: object) -> float:
+    """C takes 0 for "none", so a number that is or rounds to 0 must not reach it."""
+    if not isinstance(value, numbers.Real) or not float(value) >= 2.0**-149:
+        raise Error(f"{name} is {value!r}, but must be a positive number")
+    return float(value)
+
+
 def scale_bound(scale_ub: object) -> float:
-    """C takes 0 for "no bound", so a bound that is or rounds to 0 must not reach it."""
-    if scale_ub is None:
-        return 0.0
-    if not isinstance(scale_ub, numbers.Real) or not float(scale_ub) >= 2.0**-149:
-        raise Error(f"scale_ub is {scale_ub!r}, but must be a positive number")
-    return float(scale_ub)
+    return 0.0 if scale_ub is None else _positive("scale_ub", scale_ub)
+
+
+def _tensor_scale(value: object, out: Tensor) -> float:
+    if value is not None and not _tensor.has_tensor_scale(out):
+        raise Error("tensor_scale is given, but out has none")
+    is_auto = isinstance(value, str) and value == "auto"
+    return 0.0 if value is None or is_auto else _positive("tensor_scale", value)
 
 
 def quantize(
@@ -37,16 +47,20 @@ def quantize(
     *,
     out: Tensor | None = None,
     rows: object = None,
-    rounding: Literal["even", "nearest", "floor", "ceil", "stochastic"] | None = None,
+    rounding: Literal["even", "nearest", "floor", "ceil", "stochastic", "rceil"] | None = None,
     seed: int | None = None,
     scale_ub: float | None = None,
     recipe: str | None = None,
+    search: str | None = None,
+    tensor_scale: float | str | None = None,
 ) -> Tensor:
     """Quantizes a matrix to a format such as "int4:group=32", with the bytes upstream would write.
 
-    `rounding` picks mx4's exponent, and `seed` goes with "stochastic". `scale_ub` caps a row's peak
-    for FP8. `recipe` is "triton", "torch" or "cuda" for FP8, and "asymmetric", "symmetric" or
-    "symmetric_no_clip" for torchao. An option that the format has no use for is an error.
+    `rounding` picks an MX format's exponent, and `seed` goes with "stochastic". `scale_ub` caps a
+    peak for FP8. `recipe` is "triton", "torch" or "cuda" for FP8, and "asymmetric", "symmetric" or
+    "symmetric_no_clip" for torchao. `search="mse"` has an integer format try many ranges for each
+    group. `tensor_scale` gives NVFP4 one: a number, or "auto" to fit the peak. An option that the
+    format has no use for is an error.
 
     With `out`, that tensor's bytes are written. With `rows` too, x[i] replaces its row rows[i], and
     a refusal leaves all of it as it was.
@@ -56,7 +70,7 @@ def quantize(
         raise Error(f"x has shape {array.shape}, but must be a matrix: (rows, cols)")
     matrix = _arrays.as_rows(array)
     device = _arrays.device_of(matrix)
-    tensor = _tensor.destination(format, matrix.shape, out, device)
+    tensor = _tensor.destination(format, matrix.shape, out, device, tensor_scale is not None)
     args = _abi.QuantizeArgs(
         x=_arrays.dense(matrix),
         out=_tensor.handle_of("out", tensor).pointer,
@@ -64,6 +78,8 @@ def quantize(
         recipe=_abi.constant("recipe", recipe, RECIPES),
         seed=0 if seed is None else _abi.integer("seed", seed, 0, 2**64 - 1),
         scale_ub=scale_bound(scale_ub),
+        search=_abi.constant("search", search, SEARCHES),
+        tensor_scale=_tensor_scale(tensor_scale, tensor),
     )
     if rows is not None:
         if out is None:
@@ -81,3 +97,30 @@ def dequantize(q: Tensor, dtype: DTypeLike | None = None, out: object = None) ->
     output = _arrays.Output(q.shape, dtype, out, device)
     _context.run(device, _abi.DequantizeArgs(tensor=handle.pointer, out=output.dense))
     return output.array
+
+
+def convert(
+    q: Tensor,
+    format: str | None = None,
+    *,
+    out: Tensor | None = None,
+    requantize: bool = False,
+    search: str | None = None,
+) -> Tensor:
+    """The same values in another format, or in `out`, without ever decoding the whole tensor.
+
+    If the format cannot hold them exactly, that is an error, unless `requantize` allows rounding
+    them, with `search` as in `quantize`. NVFP4 keeps its tensor scale, or gets one in requantizing.
+    """
+    handle, device = _tensor.handle_of("q", q), _tensor.device_of("q", q)
+    is_nvfp4 = format is not None and _tensor.full_name(format, q.shape).startswith("nvfp4")
+    scaled = _tensor.has_tensor_scale(q) if q.format.startswith("nvfp4") else bool(requantize)
+    tensor = _tensor.destination(format, q.shape, out, device, is_nvfp4 and scaled)
+    args = _abi.ConvertArgs(
+        tensor=handle.pointer,
+        out=_tensor.handle_of("out", tensor).pointer,
+        requantize=bool(requantize),
+        search=_abi.constant("search", search, SEARCHES),
+    )
+    _context.run(device, args)
+    return tensor

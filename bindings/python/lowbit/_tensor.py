@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,8 +20,14 @@ class Tensor:
     """A quantized matrix, made by `quantize`, `wrap` or `prepack`."""
 
     def __init__(
-        self, handle: _abi.Handle, format: str, shape: tuple[int, int], planes: Mapping[str, Buffer]
+        self,
+        handle: _abi.Handle,
+        format: str,
+        shape: tuple[int, int],
+        planes: Mapping[str, Buffer],
+        has_tensor_scale: bool,
     ) -> None:
+        self._has_tensor_scale = has_tensor_scale  # even if prepack hides it
         self._handle = handle
         self._format = format
         self._shape = shape
@@ -67,6 +74,12 @@ class Tensor:
         """The zero points, or DeepSpeed's minimums."""
         return self._plane("zeros")
 
+    @property
+    def tensor_scale(self) -> float | None:
+        """NVFP4's scale for the whole tensor, if it has one."""
+        plane = self._planes.get("tensor_scale")
+        return None if plane is None else float(to_device(plane, "cpu").item())
+
     def to(self, device: str) -> Tensor:
         """The same tensor on a device: itself if it is there already, else a copy."""
         if _devices.parse(device) == self._device:
@@ -86,8 +99,7 @@ class Tensor:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.prepacked:
             raise Error("a prepacked tensor lives in memory only; pickle or copy its source")
-        planes = (self._planes.get(name) for name in _abi.PLANE_ROLES)
-        return wrap, (self.format, self.shape, *planes)
+        return functools.partial(wrap, **self._planes), (self.format, self.shape)
 
 
 def to_device(x: object, device: str) -> Any:
@@ -103,6 +115,14 @@ def device_of(name: str, tensor: object) -> Device:
     handle_of(name, tensor)
     assert isinstance(tensor, Tensor)
     return tensor._device
+
+
+def planes_of(tensor: Tensor) -> Mapping[str, Any]:
+    return tensor._planes
+
+
+def has_tensor_scale(tensor: Tensor) -> bool:
+    return tensor._has_tensor_scale
 
 
 def handle_of(name: str, tensor: object) -> _abi.Handle:
@@ -155,9 +175,19 @@ class _Layout:
         handle = _abi.Handle("tensor")
         _abi.call("tensor_create", desc, handle.pointer)
         planes = dict(matrices)
-        if self.name.startswith("fp8"):  # FBGEMM and PyTorch keep rowwise scales as a vector
+        if self.name.startswith("fp8") and self.name.endswith("row"):
+            # FBGEMM and PyTorch keep rowwise scales as a vector.
             planes["scales"] = planes["scales"].reshape(self.shape[0])
-        return Tensor(handle, self.name, self.shape, planes)
+        return Tensor(handle, self.name, self.shape, planes, "tensor_scale" in planes)
+
+    def needed_planes(self, has_tensor_scale: bool) -> dict[str, _abi.Dense]:
+        if has_tensor_scale and "tensor_scale" not in self.planes:
+            raise Error(f"{self.name} has no tensor scale")
+        return {
+            name: plane
+            for name, plane in self.planes.items()
+            if has_tensor_scale or name != "tensor_scale"
+        }
 
     def view_as_plane(self, name: str, source: object) -> Buffer:
         if name not in self.planes:
@@ -194,7 +224,24 @@ def full_name(format: str, shape: Sequence[int]) -> str:
     return _Layout(format, shape).name
 
 
-def destination(format: str | None, shape: Sequence[int], out: object, device: Device) -> Tensor:
+def plane_specs(
+    format: str, shape: Sequence[int], has_tensor_scale: bool
+) -> dict[str, tuple[str, tuple[int, int]]]:
+    """Each plane's dtype, by name, and shape."""
+    names = {code: dtype.name for code, dtype in _arrays.NUMPY_DTYPES.items()} | {
+        _abi.BF16: "bfloat16"
+    }
+    planes = _Layout(format, shape).needed_planes(has_tensor_scale)
+    return {name: (names[plane.dtype], (plane.rows, plane.cols)) for name, plane in planes.items()}
+
+
+def destination(
+    format: str | None,
+    shape: Sequence[int],
+    out: object,
+    device: Device,
+    has_tensor_scale: bool = False,
+) -> Tensor:
     """The caller's `out`, checked against the format if one is named; else a new tensor."""
     if isinstance(out, Tensor):
         if format is not None and _Layout(format, out.shape).name != out.format:
@@ -210,7 +257,7 @@ def destination(format: str | None, shape: Sequence[int], out: object, device: D
             name: _arrays.allocate(
                 (plane.rows, plane.cols), _arrays.NUMPY_DTYPES[plane.dtype], device
             )
-            for name, plane in layout.planes.items()
+            for name, plane in layout.needed_planes(has_tensor_scale).items()
         }
     )
 
@@ -222,17 +269,21 @@ def wrap(
     scales: object = None,
     zeros: object = None,
     *,
-    tensor_scale: float | None = None,
+    tensor_scale: object = None,
 ) -> Tensor:
     """Makes a tensor over bytes that are already quantized, with no copy.
 
     A plane may have any dtype and shape, so long as it has exactly the right number of bytes. It
     may be read-only, and may have gaps between its rows. None is an absent plane.
+    `tensor_scale` is NVFP4's: a number, or an array of one float32.
     """
     layout = _Layout(format, shape)
-    if tensor_scale is not None:
-        raise Error(f"{layout.name} has no tensor scale")
-    given = {"data": data, "scales": scales, "zeros": zeros}
+    layout.needed_planes(tensor_scale is not None)
+    if isinstance(tensor_scale, numbers.Real):
+        device = _arrays.device_of(_arrays.as_array("data", data))
+        with np.errstate(over="ignore"):
+            tensor_scale = to_device(np.array([tensor_scale], np.float32), str(device))
+    given = {"data": data, "scales": scales, "zeros": zeros, "tensor_scale": tensor_scale}
     return layout.tensor(
         {name: layout.view_as_plane(name, p) for name, p in given.items() if p is not None}
     )

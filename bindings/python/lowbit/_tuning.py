@@ -15,7 +15,7 @@ from lowbit import _context
 from lowbit._abi import Error
 from lowbit._embedding import embedding
 from lowbit._matmul import Activations, matmul, prepack
-from lowbit._quantize import quantize
+from lowbit._quantize import convert, quantize
 from lowbit._tensor import Tensor, to_device
 
 # (N, K) of the decode layers. The larger two are FBGEMM's: one GPU's share, of eight.
@@ -52,13 +52,15 @@ class Result:
 
 
 def _weights(job: Job) -> list[Tensor]:
-    sample = quantize(np.random.default_rng(0).standard_normal((64, job.k), np.float32), job.format)
+    rows = np.random.default_rng(0).standard_normal((64, job.k), np.float32)
+    repeated = np.arange(job.n) % len(rows)
+    if any(word in job.format for word in ("axis=0", "tensor", "128x128")):  # groups span rows
+        source = quantize(rows[repeated], job.format)
+    else:
+        source = embedding(quantize(rows, job.format), repeated, packed=True)
 
     def make() -> Tensor:
-        try:
-            q = embedding(sample, np.arange(job.n) % 64, packed=True)
-        except Error:  # its groups span rows
-            q = quantize(np.ones((job.n, 1), np.float32) * np.arange(job.k) % 7, job.format)
+        q = convert(source, job.format)  # a copy
         return prepack(q.to(job.device)) if job.prepacked else q.to(job.device)
 
     first = make()

@@ -11,8 +11,8 @@ constexpr SumOrder kDotOrder = SumOrder::kInt8Anchored;
 constexpr Features kDotFeatures = kAvx2 | kAvxVnni;
 constexpr int64_t kStagedPanels = 1;
 
-LOWBIT_INLINE constexpr int dot_bits(int /*bits*/) { return 8; }
-LOWBIT_INLINE constexpr DotCost dot_cost(int /*bits*/) { return {0.024, 0.012, 0.028}; }
+LOWBIT_INLINE constexpr int dot_bits(int /*bits*/, int /*quads*/ = kStepQuads) { return 8; }
+LOWBIT_INLINE constexpr DotCost dot_cost(int /*bits*/) { return {0.024, 0.012, 1.17}; }
 
 struct Quads {
   static constexpr bool kFlipsOperands = false;
@@ -26,7 +26,7 @@ struct Quads {
     sums = in_register(I32(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(operands),
                                                    __m256i(as_vector(words[quad])))));
   }
-  LOWBIT_INLINE I32 total() const { return sums; }
+  LOWBIT_INLINE I32 total(int /*quads*/) const { return sums; }
 };
 
 template <int Bits>

@@ -11,8 +11,8 @@ constexpr Features kDotFeatures = kAvx512;
 // A panel is one vector, and with a broadcast for every dot product the loads could not keep up.
 constexpr int64_t kStagedPanels = 3;
 
-LOWBIT_INLINE constexpr int dot_bits(int /*bits*/) { return 8; }
-LOWBIT_INLINE constexpr DotCost dot_cost(int /*bits*/) { return {0.021, 0.025, 0.032}; }
+LOWBIT_INLINE constexpr int dot_bits(int /*bits*/, int /*quads*/ = kStepQuads) { return 8; }
+LOWBIT_INLINE constexpr DotCost dot_cost(int /*bits*/) { return {0.021, 0.025, 1.5}; }
 
 struct Quads {
   static constexpr bool kFlipsOperands = false;
@@ -47,7 +47,7 @@ struct Quads {
         : "v"(held), "v"(as_vector(words[quad - 1])), "v"(operands), "v"(as_vector(words[quad])));
 #endif
   }
-  LOWBIT_INLINE I32 total() const { return sums; }
+  LOWBIT_INLINE I32 total(int /*quads*/) const { return sums; }
 };
 
 template <int Bits>

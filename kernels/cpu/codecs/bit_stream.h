@@ -86,6 +86,18 @@ struct Unchanged {
   LOWBIT_INLINE U8 operator()(U8 codes) const { return codes; }
 };
 
+struct SwappedNeighbours {
+  LOWBIT_INLINE U8 operator()(U8 codes) const { return U8((U16(codes) << 8) | (U16(codes) >> 8)); }
+};
+
+// Over whole vectors.
+template <class Map>
+LOWBIT_INLINE void map_codes(uint8_t* codes, int64_t count, Map map) {
+  if constexpr (!std::is_same_v<Map, Unchanged>) {
+    for (int64_t i = 0; i < count; i += kVectorBytes) store(codes + i, map(load<U8>(codes + i)));
+  }
+}
+
 // Both touch exactly the stream's bytes, but whole vectors of `codes`, which go through `map`.
 template <int Bits, class Map = Unchanged>
 LOWBIT_INLINE void unpack_stream(const uint8_t* stream, int64_t count, uint8_t* codes,

@@ -84,18 +84,13 @@ struct DeepspeedVectors : DeepspeedCodec {
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
     if (bits == 8) return unpack_stream<8>(data + col, count, codes);
-    unpack_stream<4>(data + (col >> 1), count, codes, kSwapNeighbours);
+    unpack_stream<4>(data + (col >> 1), count, codes, SwappedNeighbours{});
   }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
     if (bits == 8) return pack_stream<8>(codes, count, data + col);
-    pack_stream<4>(codes, count, data + (col >> 1), kSwapNeighbours);
+    pack_stream<4>(codes, count, data + (col >> 1), SwappedNeighbours{});
   }
-
- private:
-  static constexpr auto kSwapNeighbours = [](U8 codes) {
-    return U8((U16(codes) << 8) | (U16(codes) >> 8));
-  };
 };
 
 // With axis=0 each column has its own parameters, so they are vectors too.
@@ -174,9 +169,9 @@ bool encode_columns(const QuantizeProblem& p, int64_t top) {
 }
 
 template <DType Type>
-constexpr ChunkCodec kColumnChunks = {decode_columns<Type, Stores::kCached>,
-                                      decode_columns<Type, Stores::kStreamed>,
-                                      encode_columns<Type>};
+constexpr ChunkCodec kColumnChunks = {
+    decode_columns<Type, Stores::kCached>, decode_columns<Type, Stores::kStreamed>,
+    encode_columns<Type>, unpack_codes<DeepspeedVectors<Type>>, pack_codes<DeepspeedVectors<Type>>};
 
 }  // namespace
 

@@ -1,16 +1,31 @@
+// The formats whose elements are FP8: with f32 scales, and MXFP8.
 #include "kernels/cpu/codecs/fp8.h"
 
+#include "kernels/codec/ocp.h"
 #include "kernels/cpu/codecs/bit_stream.h"
 #include "kernels/cpu/codecs/groups.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
-template <Scheme Type>
-struct Fp8Vectors : Fp8Codec {
-  using Fp8Codec::Fp8Codec;
+template <class Codec, Elements Type>
+struct ByteVectors : Codec {
+  static constexpr Elements kType = Type;
+  using Codec::Codec;
 
-  // FP8 has no zero point, so that field says whether the row is plain.
+  void unpack(int64_t col, int64_t count, uint8_t* codes) const {
+    unpack_stream<8>(this->data + col, count, codes);
+  }
+  void pack(int64_t col, int64_t count, const uint8_t* codes) const {
+    pack_stream<8>(codes, count, this->data + col);
+  }
+};
+
+template <Elements Type>
+struct Fp8Vectors : ByteVectors<Fp8Codec, Type> {
+  using ByteVectors<Fp8Codec, Type>::ByteVectors;
+
+  // FP8 has no zero point, so that field says whether the group is plain.
   Encoder fit(int64_t group, const GroupStats& stats, const QuantizeOptions& options) const {
     Encoder encoder = Fp8Codec::fit(group, stats, options);
     encoder.zero = is_plain_fp8_row(stats, options) ? 1 : 0;
@@ -20,27 +35,71 @@ struct Fp8Vectors : Fp8Codec {
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
     return fp8_codes<Type>(x, encoder.multiplier, encoder.zero != 0);
   }
+};
 
-  void pack(int64_t col, int64_t count, const uint8_t* codes) const {
-    pack_stream<8>(codes, count, data + col);
+template <Elements Type>
+struct MxFp8Vectors : ByteVectors<OcpCodec, Type> {
+  using ByteVectors<OcpCodec, Type>::ByteVectors;
+
+  static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
+    return encoder.multiplier == 0 ? U8{} : fp8_codes<Type>(x, encoder.multiplier, /*plain=*/false);
   }
 };
 
-template <Scheme Type, Stores How>
-void decode(const Matrix& matrix, int64_t row, int64_t col, int64_t count, float* out) {
-  const Fp8Codec codec(matrix, row);
-  decode_fp8<Type, How>(codec.data + col, count, codec.params(0).scale, out);
+template <class Vectors, Stores How>
+__attribute__((flatten)) void decode(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
+                                     float* out) {
+  const Vectors codec(matrix, row);
+  const Fp8Chunk<Vectors::kType> elements(codec.data + col, count);
+  for_each_piece(matrix.group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
+    const float scale = codec.params(group).scale;
+    fill_floats<How>(out, begin, end, count, [&](int64_t i) { return elements.at(i) * scale; });
+  });
 }
 
-template <Scheme Type>
-constexpr ChunkCodec kChunks = {decode<Type, Stores::kCached>, decode<Type, Stores::kStreamed>,
-                                encode_groups<Fp8Vectors<Type>>};
+template <class Vectors>
+bool encode_squares(const QuantizeProblem& p, int64_t top) {
+  alignas(kVectorBytes) float buffer[kSquareSide];
+  alignas(kVectorBytes) uint8_t codes[kSquareSide + 2 * kSlack] = {};
+  for (int64_t group = 0; group < p.out.groups; ++group) {
+    const Region square = region_of(p.out, top, group);
+    const int64_t count = square.right - square.left;
+    GroupStats stats;
+    for (int64_t row = top; row < square.bottom; ++row) {
+      stats.add(stats_of(p.x, row, square.left, square.right));
+    }
+    const Encoder encoder = Vectors(p.out, top).fit(group, stats, p.options);
+    for (int64_t row = top; row < square.bottom; ++row) {
+      const float* x = floats_of(p.x, row, square.left, count, buffer);
+      const int64_t size = size_of(p.x.dtype);
+      fill_codes(codes, 0, count, {p.x.at(row, square.left), kSquareSide * size, size},
+                 [&](int64_t i, int64_t distinct) {
+                   return Vectors::codes_of(FourVectors(x + i, distinct), encoder);
+                 });
+      Vectors(p.out, row).pack(square.left, count, codes);
+    }
+  }
+  return true;
+}
+
+template <class Vectors, auto Encode = encode_groups<Vectors>>
+constexpr ChunkCodec kChunks = {decode<Vectors, Stores::kCached>,
+                                decode<Vectors, Stores::kStreamed>, Encode, unpack_codes<Vectors>,
+                                pack_codes<Vectors>};
 
 }  // namespace
 
 const ChunkCodec& fp8_chunks(const Matrix& matrix) {
-  return *with_fp8_type(matrix.format.scheme,
-                        []<Scheme Type>(Fp8Tag<Type>) { return &kChunks<Type>; });
+  const Format& format = matrix.format;
+  if (format.layout == Layout::kOcp) {
+    return format.elements == Elements::kE4m3 ? kChunks<MxFp8Vectors<Elements::kE4m3>>
+                                              : kChunks<MxFp8Vectors<Elements::kE5m2>>;
+  }
+  return *with_fp8_type(format.elements, [&]<Elements Type>(Fp8Tag<Type>) {
+    using Vectors = Fp8Vectors<Type>;
+    return format.group == kGroupIsSquare ? &kChunks<Vectors, encode_squares<Vectors>>
+                                          : &kChunks<Vectors>;
+  });
 }
 
 }  // namespace lowbit::LOWBIT_ISA

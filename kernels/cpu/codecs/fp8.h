@@ -12,7 +12,7 @@ namespace lowbit::LOWBIT_ISA {
 // A magnitude is added to the power of two whose last place is its FP8 step. The adder rounds, and
 // leaves the number of steps in the sum's low half: the fraction, with its leading one if it has
 // one. The high half is the exponent, and one multiply-add of the two halves joins them.
-template <Scheme Type>
+template <Elements Type>
 LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, bool plain) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int kDropped = kFloatFractionBits - kType.fraction_bits;
@@ -49,27 +49,33 @@ LOWBIT_INLINE bool is_plain_fp8_row(const GroupStats& stats, const QuantizeOptio
   return stats.finite() && stats.peak() <= options.scale_ub && options.recipe != Recipe::kCuda;
 }
 
-// Writes exactly `count` values of element * scale, at most kChunk.
+// At most kChunk elements, by way of f16.
 //
 // An E5M2 byte is the top of an f16. An E4M3 byte, moved one bit further down, is an f16 that is
 // too small by a power of two, subnormals included; only its NaN needs a test.
-template <Scheme Type, Stores How>
-LOWBIT_INLINE void decode_fp8(const uint8_t* bytes, int64_t count, float scale, float* out) {
+template <Elements Type>
+class Fp8Chunk {
+ public:
+  LOWBIT_INLINE Fp8Chunk(const uint8_t* bytes, int64_t count) {
+    constexpr int64_t kStep = kVectorBytes / 2;
+    int64_t i = 0;
+    for (; i + kStep <= count; i += kStep) store(halves_ + i, to_halves(bytes + i));
+    if (i < count) store(halves_ + i, to_halves(Tail(bytes + i, count - i).bytes));
+  }
+
+  LOWBIT_INLINE F32 at(int64_t i) const { return widen_f16(halves_ + i) * f16_shortfall(kType); }
+
+ private:
   static constexpr Fp8Type kType = fp8_type(Type);
-  constexpr int64_t kStep = kVectorBytes / 2;
-  const auto to_halves = [](const uint8_t* from) {
+
+  LOWBIT_INLINE static U16 to_halves(const uint8_t* from) {
     const auto codes = U16(widen_i8_to_16(from));
     if constexpr (kType.has_infinity) return codes << 8;
     const auto nan = U16(kType.has_negative_zero() ? (codes & 0x7F) == 0x7F : codes == 0xFF80);
     return ((codes << 7) & 0xBF80) | (nan & 0x7E00);
-  };
-  alignas(kVectorBytes) uint16_t halves[kChunk];
-  int64_t i = 0;
-  for (; i + kStep <= count; i += kStep) store(halves + i, to_halves(bytes + i));
-  if (i < count) store(halves + i, to_halves(Tail(bytes + i, count - i).bytes));
-  constexpr float kShortfall = f16_shortfall(kType);
-  fill_floats<How>(out, 0, count, count,
-                   [&](int64_t at) { return widen_f16(halves + at) * kShortfall * scale; });
-}
+  }
+
+  alignas(kVectorBytes) uint16_t halves_[kChunk];
+};
 
 }  // namespace lowbit::LOWBIT_ISA

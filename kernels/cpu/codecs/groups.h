@@ -13,9 +13,11 @@
 // one group that lies in one chunk.
 #pragma once
 
+#include "kernels/codec/quantize_group.h"
 #include "kernels/cpu/codecs/chunk_codec.h"
 #include "kernels/cpu/codecs/codes.h"
 #include "kernels/cpu/codecs/tiles.h"
+#include "kernels/cpu/search.h"
 #include "kernels/cpu/stats.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -116,9 +118,11 @@ class RowEncoder {
   }
 
  private:
+  static constexpr bool kFitsAlone = requires { &Vectors::fit; };
+
   LOWBIT_INLINE bool fits_by_lanes() const {
-    return (p_.out.group_cols == 32 || p_.out.group_cols == 64) &&
-           !uses_mean_magnitude(p_.out.format);
+    return (p_.out.group_cols == 32 || p_.out.group_cols == 64) && !has_sign_bits(p_.out.format) &&
+           !is_searched(p_.out.format, p_.options);
   }
 
   // A piece's last vector may start anywhere, and must not run past the caller's row.
@@ -135,17 +139,31 @@ class RowEncoder {
     const int64_t group_cols = p_.out.group_cols;
     bool valid = true;
     int64_t piece = 0;
-    if (fits_by_lanes()) {
-      if (group_cols == 32) piece = fit_by_lanes<32>(x, col, count, valid);
-      if (group_cols == 64) piece = fit_by_lanes<64>(x, col, count, valid);
+    if constexpr (kFitsAlone) {
+      if (fits_by_lanes() && group_cols == 32) piece = fit_by_lanes<32>(x, col, count, valid);
+      if (fits_by_lanes() && group_cols == 64) piece = fit_by_lanes<64>(x, col, count, valid);
     }
     int64_t group = group_at(p_.out, col) + piece;
     for (; group * group_cols < col + count; ++group) {
-      if (group * group_cols >= col)
-        latest_ = codec_.fit(group, stats_of_group(group, x, col, count), p_.options);
-      valid = encoders_.set(piece++, latest_) && valid;
+      if (group * group_cols >= col) latest_ = fit(group, x, col, count);
+      if (!encoders_.set(piece++, latest_)) return false;
     }
     return valid;
+  }
+
+  LOWBIT_INLINE Encoder fit(int64_t group, const float* x, int64_t col, int64_t count) const {
+    if constexpr (kFitsAlone) {
+      if (!p_.options.searches) return fit(group, stats_of_group(group, x, col, count));
+    }
+    return fit_by_search(p_, row_, group);
+  }
+
+  LOWBIT_INLINE Encoder fit(int64_t group, GroupStats stats) const {
+    if (std::is_base_of_v<GgufCodec, Vectors> && needs_first_peak(p_.out.format, stats)) {
+      stats.negative_peak_comes_first =
+          starts_with_negative_peak(p_.x, row_, group * kGgufBlock, stats.peak());
+    }
+    return codec_.fit(group, stats, p_.options);
   }
 
   LOWBIT_INLINE GroupStats stats_of_group(int64_t group, const float* x, int64_t col,
@@ -180,7 +198,7 @@ class RowEncoder {
         valid = valid && lanes.valid;
       } else {
         for (int64_t i = 0; i < kLanes; ++i) {
-          valid = encoders_.set(piece + i, codec.fit(group + i, stats.of(i), p_.options)) && valid;
+          valid = encoders_.set(piece + i, fit(group + i, stats.of(i))) && valid;
         }
       }
     }
@@ -207,12 +225,19 @@ __attribute__((flatten)) void unpack_codes(const Matrix& matrix, int64_t row, in
 }
 
 template <class Vectors>
+__attribute__((flatten)) void pack_codes(const Matrix& matrix, int64_t row, int64_t col,
+                                         int64_t count, const uint8_t* codes) {
+  Vectors(matrix, row).pack(col, count, codes);
+}
+
+template <class Vectors>
 LOWBIT_INLINE const ChunkCodec& group_chunks(const Matrix& matrix) {
-  static constexpr ChunkCodec kRows = {decode_groups<Vectors, Stores::kCached>,
-                                       decode_groups<Vectors, Stores::kStreamed>,
-                                       encode_groups<Vectors>, unpack_codes<Vectors>};
+  static constexpr ChunkCodec kRows = {
+      decode_groups<Vectors, Stores::kCached>, decode_groups<Vectors, Stores::kStreamed>,
+      encode_groups<Vectors>, unpack_codes<Vectors>, pack_codes<Vectors>};
   static constexpr Decoder kDecodeTiles = decode_groups<TiledVectors<Vectors>, Stores::kCached>;
-  static constexpr ChunkCodec kTiles = {kDecodeTiles, kDecodeTiles};
+  static constexpr ChunkCodec kTiles = {kDecodeTiles, kDecodeTiles, nullptr,
+                                        unpack_codes<TiledVectors<Vectors>>};
   return matrix.layout == Layout::kTiles ? kTiles : kRows;
 }
 

@@ -1,4 +1,5 @@
-// The layouts that hold a plain bit stream: intN, and FBGEMM's rows.
+// The layouts that hold a plain bit stream: intN, FBGEMM's rows and ExecuTorch's.
+#include "kernels/codec/executorch.h"
 #include "kernels/codec/fbgemm.h"
 #include "kernels/codec/int.h"
 #include "kernels/cpu/codecs/bit_stream.h"
@@ -54,10 +55,49 @@ struct FbgemmVectors : StreamVectors<FbgemmCodec> {
   }
 };
 
+struct ExecutorchVectors : ExecutorchCodec {
+  using ExecutorchCodec::ExecutorchCodec;
+
+  template <class Map = Unchanged>
+  void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
+    with_order([&](auto bits, auto reorder) {
+      unpack_stream<bits>(data + (col >> 3) * bits, count, codes,
+                          [&](U8 stored) { return map(reorder(stored)); });
+    });
+  }
+
+  F32 values(const uint8_t* codes, const Params& params) const {
+    return (to_float(widen_u8(codes) - middle) - params.offset) * params.scale;
+  }
+
+  U8 codes_of(const FourVectors& x, const Encoder& encoder) const {
+    return affine_codes(x, encoder, bits);
+  }
+
+  void pack(int64_t col, int64_t count, const uint8_t* codes) const {
+    with_order([&](auto bits, auto reorder) {
+      pack_stream<bits>(codes, count, data + (col >> 3) * bits, reorder);
+    });
+  }
+
+ private:
+  // Calls visit(bits, a map that is its own inverse).
+  template <class Visit>
+  void with_order(Visit visit) const {
+    if (bits == 2) return visit(BitsTag<2>{}, Unchanged{});
+    if (bits == 4) return visit(BitsTag<4>{}, SwappedNeighbours{});
+    visit(BitsTag<8>{}, [flipped = flipped_bits()](U8 codes) { return codes ^ flipped; });
+  }
+};
+
 }  // namespace
 
+const ChunkCodec& executorch_chunks(const Matrix& matrix) {
+  return group_chunks<ExecutorchVectors>(matrix);
+}
+
 const ChunkCodec& int_chunks(const Matrix& matrix) {
-  if (uses_mean_magnitude(matrix.format)) return group_chunks<SignVectors>(matrix);
+  if (has_sign_bits(matrix.format)) return group_chunks<SignVectors>(matrix);
   return group_chunks<IntVectors>(matrix);
 }
 

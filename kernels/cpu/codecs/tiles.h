@@ -51,7 +51,7 @@ struct TiledVectors : Tiled<Vectors> {
   template <class Map = Unchanged>
   LOWBIT_INLINE void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
     unpack_tiled_row(this->lane, this->code_bits, col, count, codes);
-    for (int64_t i = 0; i < count; i += kVectorBytes) store(codes + i, map(load<U8>(codes + i)));
+    map_codes(codes, count, map);
   }
 };
 

@@ -43,13 +43,15 @@ void round_through_int8(float* values, int64_t count) {
   }
 }
 
-void round_through_fp8(Scheme scheme, const Fp8Scaling& scaling, float* values, int64_t count) {
-  with_fp8_type(scheme, [&]<Scheme Type>(Fp8Tag<Type>) {
+void round_through_fp8(Elements elements, const Fp8Scaling& scaling, float* values, int64_t count) {
+  with_fp8_type(elements, [&]<Elements Type>(Fp8Tag<Type>) {
     alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
     fill_codes(codes, 0, count, {values, 0, 0}, [&](int64_t i, int64_t distinct) {
       return fp8_codes<Type>({values + i, distinct}, scaling.multiplier, /*plain=*/false);
     });
-    decode_fp8<Type, Stores::kCached>(codes, count, scaling.scale, values);
+    const Fp8Chunk<Type> chunk(codes, count);
+    fill_floats<Stores::kCached>(values, 0, count, count,
+                                 [&](int64_t i) { return chunk.at(i) * scaling.scale; });
   });
 }
 
@@ -58,7 +60,7 @@ void round_through_fp8(Scheme scheme, const Fp8Scaling& scaling, float* values, 
 FloatRow::FloatRow(const MatmulProblem& p, int64_t m) : p_(p), m_(m) {
   if (p.activations != Activations::kFp8) return;
   const float peak = stats_of(p.x, m, 0, p.k()).peak();
-  scaling_ = fp8_scaling(fp8_type(p.weights.format.scheme), peak, p.fp8_options);
+  scaling_ = fp8_scaling(fp8_type(p.weights.format.elements), peak, p.fp8_options);
 }
 
 void FloatRow::read(int64_t col, int64_t count, float* values) const {
@@ -85,7 +87,7 @@ void FloatRow::read_scaled(int64_t col, int64_t count, float* values, bool scale
   if (p_.activations == Activations::kInt8) round_through_int8(values, count);
   if (p_.activations == Activations::kFp8) {
     const Fp8Scaling scaling = {scaled ? scaling_.scale : 1, scaling_.multiplier};
-    round_through_fp8(p_.weights.format.scheme, scaling, values, count);
+    round_through_fp8(p_.weights.format.elements, scaling, values, count);
   }
 }
 

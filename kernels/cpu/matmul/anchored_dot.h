@@ -11,13 +11,13 @@
 //
 // An instruction set supplies `Quads`, a vector of sums in the making:
 //
-//   Quads{start}, add(quad, operands, words), total()
+//   Quads{start}, add(quad, operands, words), total(how many quads)
 //   kFlipsOperands   whether add() takes operands less 128, which is the caller's to do
 //   kMostAtOnce      how many of them the registers have room for
 //   kCopies          kLanes if a broadcast would cost the vector units more than a load, or else 1
 #pragma once
 
-#include "kernels/cpu/matmul/int8_rows.h"
+#include "kernels/cpu/matmul/int8_x.h"
 
 namespace lowbit::LOWBIT_ISA {
 
@@ -66,7 +66,7 @@ struct AnchoredDot {
     return step.sum;
   }
 
-  template <int64_t Rows, int64_t Vectors, class Operands, class X, class Scale>
+  template <int Count, int64_t Rows, int64_t Vectors, class Operands, class X, class Scale>
   LOWBIT_INLINE static void multiply(Operands operands, X x, Scale scale,
                                      F32 (&totals)[Rows][Vectors]) {
     constexpr int64_t kAtOnce = clamp<int64_t>(Quads::kMostAtOnce / Rows, 1, Vectors);
@@ -79,7 +79,7 @@ struct AnchoredDot {
         for (Quads& sum : sums[m]) sum = {own_start(x(m).words + kStart)};
       }
       LOWBIT_UNROLL
-      for (int quad = 0; quad < kStepQuads; ++quad) {
+      for (int quad = 0; quad < Count; ++quad) {
         U8 weights[kAtOnce];
         LOWBIT_UNROLL
         for (int64_t v = 0; v < kAtOnce; ++v) {
@@ -95,7 +95,7 @@ struct AnchoredDot {
       for (int64_t m = 0; m < Rows; ++m) {
         LOWBIT_UNROLL
         for (int64_t v = 0; v < kAtOnce; ++v) {
-          const F32 product = fma(F32(sums[m][v].total()),
+          const F32 product = fma(F32(sums[m][v].total(Count)),
                                   as_vector(Quads::kCopies == 1 ? x(m).scale : fresh(x(m).scale)),
                                   F32(own_copy(x(m).words + kScaledAnchor)));
           totals[m][first + v] = fma(product, scale(first + v), totals[m][first + v]);

@@ -3,6 +3,7 @@
 // Weights are decoded 8 rows by one chunk at a time, which stays in L1 while a block of x's rows
 // passes over it. Vectors run along K, so decoded rows need no transposing. Each output is the sum,
 // chunk after chunk, of one vector's lanes.
+#include "kernels/codec/steps.h"
 #include "kernels/cpu/codecs/chunk_codec.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul/activations.h"
@@ -42,7 +43,7 @@ void multiply_tile(const float* x, int64_t width, const float (*weights)[kChunk]
 void decode_rows(const Matrix& weights, int64_t top, int64_t col, const Chunk& chunk,
                  Decoded& decoded) {
   const Decoder decode = chunk_codec(weights).decode;
-  const int64_t chunk_bytes = kChunk / 8 * weights.format.bits;
+  const int64_t chunk_bytes = bytes_before(weights, kChunk);
   for (int64_t j = 0; j < kDecodedRows; ++j) {
     const int64_t filled = top + j < weights.rows ? chunk.count : 0;
     if (filled > 0) decode(weights, top + j, col, filled, decoded[j]);

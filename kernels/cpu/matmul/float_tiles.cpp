@@ -33,7 +33,7 @@ class Weights {
     stage_operands(matrix, piece, bytes_);
     const Format& format = matrix.format;
     const RawParams& raw = params_.raw();
-    if (format.scheme == Scheme::kDeepspeed) {
+    if (format.scales == Scales::kReciprocal) {
       widen_floats(format.scale_dtype, raw.scales, raw.count, scales_);
       widen_floats(format.scale_dtype, raw.offsets, raw.count, biases_);
       for (int64_t i = 0; i < raw.count; i += kLanes) store(zeros_ + i, splat(kAnchor));
@@ -49,14 +49,14 @@ class Weights {
   // Calls visit(col, its chain, v, values) column by column. DeepSpeed's have a `Type`.
   template <DType Type, class Visit>
   LOWBIT_INLINE void for_each_column(Visit visit) const {
-    for (int64_t step = 0; step < steps_; ++step) {
+    for (int64_t half = 0; half < 2 * steps_; ++half) {
       Affine affine[kPanelVectors];
       for (int64_t v = 0; v < kPanelVectors; ++v) {
-        const int64_t at = params_.starts()[step] + v * kLanes;
+        const int64_t at = params_.starts()[half] + v * kLanes;
         affine[v] = {load<F32>(scales_ + at), load<F32>(zeros_ + at), load<F32>(biases_ + at)};
       }
 #pragma GCC unroll 1
-      for (int64_t quad = step * kStepQuads; quad < (step + 1) * kStepQuads; ++quad) {
+      for (int64_t quad = half * kStepQuads / 2; quad < (half + 1) * kStepQuads / 2; ++quad) {
         LOWBIT_UNROLL
         for (int i = 0; i < kQuadCols; ++i) {
           LOWBIT_UNROLL
@@ -90,9 +90,9 @@ class Weights {
   const PieceParams params_;
   const int64_t steps_;
   alignas(kCacheLine) uint8_t bytes_[kPieceSteps * kStepBytes];
-  alignas(kVectorBytes) float scales_[kPieceSteps * kPanelRows];
-  alignas(kVectorBytes) float zeros_[kPieceSteps * kPanelRows];
-  alignas(kVectorBytes) float biases_[kPieceSteps * kPanelRows];
+  alignas(kVectorBytes) float scales_[2 * kPieceSteps * kPanelRows];
+  alignas(kVectorBytes) float zeros_[2 * kPieceSteps * kPanelRows];
+  alignas(kVectorBytes) float biases_[2 * kPieceSteps * kPanelRows];
 };
 
 template <int64_t Rows>
@@ -149,7 +149,7 @@ __attribute__((flatten)) void decode(const Weights& weights, float* __restrict v
 }
 
 auto decoder_for(const Format& format) {
-  if (format.scheme != Scheme::kDeepspeed) return decode<DType::kNone>;
+  if (format.scales != Scales::kReciprocal) return decode<DType::kNone>;
   return with_float_type(format.scale_dtype,
                          []<DType Type>(DTypeTag<Type>) { return decode<Type>; });
 }
@@ -183,7 +183,7 @@ const char* why_not_staged(const MatmulProblem& p) {
 }
 
 const char* why_not_decoding(const MatmulProblem& p) {
-  if (p.weights.format.scheme == Scheme::kDeepspeed) return "DeepSpeed's values need a division";
+  if (p.weights.format.scales == Scales::kReciprocal) return "DeepSpeed's values need a division";
   return why_not_staged(p);
 }
 
@@ -196,7 +196,7 @@ Schedule schedule_decoding(const MatmulProblem& p) {
 }
 
 Schedule schedule_staged(const MatmulProblem& p) {
-  const double decoding = p.weights.format.scheme == Scheme::kDeepspeed ? 0.95 : 0.22;
+  const double decoding = p.weights.format.scales == Scales::kReciprocal ? 0.95 : 0.22;
   return schedule_panels(p, {unpacking_cost(p) + decoding, kBlockM, 0.056}, float_row_bytes(p));
 }
 

@@ -25,7 +25,7 @@ struct ViaF16 {
     return place % (2 * kLanes) * 2 + place / (2 * kLanes);
   }
 
-  template <Scheme Type>
+  template <Elements Type>
   LOWBIT_INLINE static F32 widen(U8 bytes, int64_t which) {
     const bool odd = which >= 2;
     if constexpr (fp8_type(Type).has_infinity) {
@@ -44,7 +44,7 @@ struct InPlace {
 
   LOWBIT_INLINE static int64_t column(int64_t place) { return place % kLanes * 4 + place / kLanes; }
 
-  template <Scheme Type>
+  template <Elements Type>
   LOWBIT_INLINE static F32 widen(U8 bytes, int64_t which) {
     const auto halves = U32(which % 2 == 1 ? I16(bytes) >> 4 : even_bytes_shifted<4>(I8(bytes)));
     return F32((which >= 2 ? halves : halves << 16) & 0x87F00000U);
@@ -104,7 +104,7 @@ struct Tile {
   int64_t cols;
 };
 
-template <class Widening, Scheme Type, int64_t Rows>
+template <class Widening, Elements Type, int64_t Rows>
 __attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int64_t kTileN = weight_rows(Rows);
@@ -143,7 +143,7 @@ __attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
   }
 }
 
-template <class Widening, Scheme Type, int64_t Rows>
+template <class Widening, Elements Type, int64_t Rows>
 void multiply_rows(const MatmulProblem& p, const float* x, const Block& block, int64_t m) {
   constexpr int64_t kTileN = weight_rows(Rows);
   const Plane& data = p.weights.data;
@@ -164,7 +164,7 @@ void multiply_rows(const MatmulProblem& p, const float* x, const Block& block, i
   }
 }
 
-template <class Widening, Scheme Type>
+template <class Widening, Elements Type>
 void multiply_block(const MatmulProblem& p, const float* x, const Block& block) {
   for (int64_t m = 0; m < block.rows; m += kTileM) {
     with_count<kTileM>(min(kTileM, block.rows - m),
@@ -184,7 +184,7 @@ template <class Widening>
 int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
   return for_each_block(p, begin, end, [&](const Block& block) {
     const float* x = reinterpret_cast<const float*>(workspace) + block.top_m * row_floats(p);
-    with_fp8_type(p.weights.format.scheme, [&]<Scheme Type>(Fp8Tag<Type>) {
+    with_fp8_type(p.weights.format.elements, [&]<Elements Type>(Fp8Tag<Type>) {
       if constexpr (!Widening::kRaisesX || !fp8_type(Type).has_infinity) {
         multiply_block<Widening, Type>(p, x, block);
       }
@@ -193,12 +193,13 @@ int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int
 }
 
 const char* why_not(const MatmulProblem& p) {
-  if (p.weights.layout != Layout::kFp8) return "weights are not FP8";
+  if (p.weights.layout != Layout::kFp8 || p.weights.groups > 1)
+    return "weights are not FP8 with one scale to a row";
   return p.k() == 0 ? "the rows have no columns" : nullptr;
 }
 
 const char* why_not_in_place(const MatmulProblem& p) {
-  if (p.weights.format.scheme == Scheme::kFp8E5m2) return "E5M2's infinities would be lost";
+  if (p.weights.format.elements == Elements::kE5m2) return "E5M2's infinities would be lost";
   return flushes_subnormals() ? "the caller has subnormals flushed to zero" : why_not(p);
 }
 

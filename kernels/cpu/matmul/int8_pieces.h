@@ -1,7 +1,7 @@
 // The loops around an int8 microkernel that has a lane for each weight row.
 #pragma once
 
-#include "kernels/cpu/matmul/int8_rows.h"
+#include "kernels/cpu/matmul/int8_x.h"
 #include "kernels/cpu/matmul/pieces.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -24,8 +24,8 @@ struct Int8Piece {
   const uint8_t* ahead;  // the next piece's, unless staged
   int64_t steps;
   bool has_offsets;
-  uint8_t starts[kChunkSteps];  // of each step's group, in the two below
-  alignas(kVectorBytes) float scales[kChunkSteps * kPanelRows];
+  uint16_t starts[kChunkHalves];  // of each half step's group, in the two below
+  alignas(kVectorBytes) float scales[kChunkHalves * kPanelRows];
   alignas(kVectorBytes) float offsets[kChunkSteps * kPanelRows];
 
   LOWBIT_INLINE void read_params(const Matrix& matrix, const Piece& piece) {
@@ -45,7 +45,7 @@ LOWBIT_INLINE void add_offsets(const Int8Piece& piece, Total total, float* out) 
     F32 even[Rows] = {};
     F32 odd[Rows] = {};
     const auto add = [&](F32(&sums)[Rows], int64_t step) {
-      const auto offset = load<F32>(piece.offsets + piece.starts[step] + n);
+      const auto offset = load<F32>(piece.offsets + piece.starts[2 * step] + n);
       for (int64_t m = 0; m < Rows; ++m) sums[m] = fma(offset, splat(total(step, m)), sums[m]);
     };
     for (int64_t step = 0; step < piece.steps; step += 2) {

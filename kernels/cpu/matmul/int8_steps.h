@@ -4,7 +4,7 @@
 // namespace, LOWBIT_DOT. They use the rest of the instruction set that it extends.
 #pragma once
 
-#include "kernels/cpu/matmul/int8_rows.h"
+#include "kernels/cpu/matmul/int8_x.h"
 
 #include LOWBIT_INT8_DOT
 

@@ -12,30 +12,48 @@
 namespace lowbit::LOWBIT_DOT {
 namespace {
 
-template <class Visit>
-LOWBIT_INLINE void with_dot_bits(const Format& format, Visit visit) {
-  with_bits(format.bits, [&]<int Bits>(BitsTag<Bits>) { visit(BitsTag<dot_bits(Bits)>{}); });
-}
+// How x is laid out and multiplied: a step is one dot product, or two if its halves' scales differ.
+template <int Bits, int Parts = 1>
+struct Arithmetic {
+  static constexpr int kParts = Parts;
+  using Dot = Int8Dot<Bits>;
+  using X = StepOfX<Bits>[Parts];
+};
 
 template <int Bits>
+using InHalves = Arithmetic<dot_bits(Bits, kStepQuads / 2), 2>;
+
+template <class Visit>
+LOWBIT_INLINE void with_arithmetic(const Format& format, Visit visit) {
+  if (!has_half_steps(format)) {
+    return with_bits(format.bits,
+                     [&]<int Bits>(BitsTag<Bits>) { visit(Arithmetic<dot_bits(Bits)>{}); });
+  }
+  if (format.bits == 6) return visit(InHalves<6>{});
+  visit(InHalves<4>{});
+}
+
+template <class How>
 __attribute__((noinline)) void prepare_row(const MatmulProblem& p, uint8_t* workspace, int64_t m) {
-  auto* steps = reinterpret_cast<StepOfX<Bits>*>(workspace + factors_bytes(p));
+  auto* steps = reinterpret_cast<typename How::X*>(workspace + factors_bytes(p));
   const int middle = middle_operand(p.weights.format);
   for_each_int8_block(p, m, workspace, [&](int64_t step, const Int8Block& block) {
-    steps[place_of_step(p, p.m(), step, m)] = {block, middle};
+    for (int part = 0; part < How::kParts; ++part) {
+      steps[place_of_step(p, p.m(), step, m)][part] = {part_of<How::kParts>(block, part), middle};
+    }
   });
 }
 
 int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
-  with_dot_bits(p.weights.format, [&]<int Bits>(BitsTag<Bits>) {
-    for (int64_t m = begin; m < end; ++m) prepare_row<Bits>(p, workspace, m);
+  with_arithmetic(p.weights.format, [&]<class How>(How /*tag*/) {
+    for (int64_t m = begin; m < end; ++m) prepare_row<How>(p, workspace, m);
   });
   return kNoFault;
 }
 
-template <class Reader, int Bits, bool Staged, int64_t Rows>
+template <class Reader, class How, bool Staged, int64_t Rows>
 __attribute__((flatten, noinline)) void multiply_tile(const Int8Piece* pieces,
-                                                      const StepOfX<Bits>* x, float* out) {
+                                                      const typename How::X* x, float* out) {
   constexpr int64_t kVectors = (Staged ? kStagedPanels : 1) * kPanelVectors;
   F32 sums[Rows][kVectors];
   LOWBIT_UNROLL
@@ -46,18 +64,22 @@ __attribute__((flatten, noinline)) void multiply_tile(const Int8Piece* pieces,
   const uint8_t* tiles = pieces->tiles;
   for (int64_t step = 0; step < pieces->steps; ++step, x += Rows, tiles += Reader::kBytes) {
     if constexpr (!Staged) prefetch(pieces->ahead, step * Reader::kBytes, Reader::kBytes);
-    const int64_t start = pieces->starts[step];
-    Int8Dot<Bits>::multiply(
-        [&](int quad, int64_t v) {
-          const uint8_t* own = tiles + v / kPanelVectors * kChunkSteps * kStepBytes;
-          const U8 operands = Reader::read(own, quad, v % kPanelVectors);
-          return Int8Dot<Bits>::kFlipsOperands && !Staged ? operands ^ 128 : operands;
-        },
-        [&](int64_t m) -> const StepOfX<Bits>& { return x[m]; },
-        [&](int64_t v) {
-          return load<F32>(pieces[v / kPanelVectors].scales + start + v % kPanelVectors * kLanes);
-        },
-        sums);
+    LOWBIT_UNROLL
+    for (int part = 0; part < How::kParts; ++part) {
+      constexpr int kQuads = kStepQuads / How::kParts;
+      const int64_t start = pieces->starts[2 * step + part];
+      How::Dot::template multiply<kQuads>(
+          [&](int quad, int64_t v) {
+            const uint8_t* own = tiles + v / kPanelVectors * kChunkSteps * kStepBytes;
+            const U8 operands = Reader::read(own, part * kQuads + quad, v % kPanelVectors);
+            return How::Dot::kFlipsOperands && !Staged ? operands ^ 128 : operands;
+          },
+          [&](int64_t m) -> const auto& { return x[m][part]; },
+          [&](int64_t v) {
+            return load<F32>(pieces[v / kPanelVectors].scales + start + v % kPanelVectors * kLanes);
+          },
+          sums);
+    }
   }
   LOWBIT_UNROLL
   for (int64_t m = 0; m < Rows; ++m) {
@@ -65,21 +87,21 @@ __attribute__((flatten, noinline)) void multiply_tile(const Int8Piece* pieces,
   }
 }
 
-template <int Bits, int64_t Rows>
-__attribute__((noinline)) void add_tile_offsets(const Int8Piece& piece, const StepOfX<Bits>* x,
+template <class How, int64_t Rows>
+__attribute__((noinline)) void add_tile_offsets(const Int8Piece& piece, const typename How::X* x,
                                                 float* out) {
   add_offsets<Rows>(
-      piece, [x](int64_t step, int64_t m) { return x[step * Rows + m].total; }, out);
+      piece, [x](int64_t step, int64_t m) { return x[step * Rows + m][0].total; }, out);
 }
 
-template <class Reader, int Bits, bool Staged>
+template <class Reader, class How, bool Staged>
 void multiply_rows(int64_t rows, const Int8Piece* pieces, const uint8_t* steps, int64_t first,
                    float* out) {
-  const auto* x = reinterpret_cast<const StepOfX<Bits>*>(steps) + first;
+  const auto* x = reinterpret_cast<const typename How::X*>(steps) + first;
   with_count<kInt8TileM>(rows, [&](auto count) {
-    multiply_tile<Reader, Bits, Staged, count>(pieces, x, out);
+    multiply_tile<Reader, How, Staged, count>(pieces, x, out);
     for (int64_t i = 0; i < (Staged ? kStagedPanels : 1) && pieces->has_offsets; ++i) {
-      add_tile_offsets<Bits, count>(pieces[i], x, out + i * kPanelRows);
+      add_tile_offsets<How, count>(pieces[i], x, out + i * kPanelRows);
     }
   });
 }
@@ -87,7 +109,7 @@ void multiply_rows(int64_t rows, const Int8Piece* pieces, const uint8_t* steps, 
 struct Microkernel {
   const MatmulProblem& p;
   const uint8_t* steps;
-  decltype(&multiply_rows<TileReader<8>, 8, true>) function = nullptr;
+  decltype(&multiply_rows<TileReader<8>, Arithmetic<8>, true>) function = nullptr;
 
   LOWBIT_INLINE void operator()(int64_t rows, const Int8Piece* pieces, int64_t step, int64_t m,
                                 float* out) const {
@@ -98,7 +120,12 @@ struct Microkernel {
 int64_t run_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
   Microkernel microkernel = {p, workspace + factors_bytes(p)};
   with_tile_reader(p.weights.format, [&]<class Reader>(Reader /*tag*/) {
-    microkernel.function = multiply_rows<Reader, dot_bits(Reader::kBits), false>;
+    microkernel.function = multiply_rows<Reader, Arithmetic<dot_bits(Reader::kBits)>, false>;
+    if constexpr (std::is_same_v<Reader, TileReader<6>> ||
+                  std::is_same_v<Reader, TileReader<4, Operands::kE2m1>>) {
+      if (!has_half_steps(p.weights.format)) return;
+      microkernel.function = multiply_rows<Reader, InHalves<Reader::kBits>, false>;
+    }
   });
   return multiply_tiles(p, workspace, begin, end, microkernel);
 }
@@ -106,9 +133,9 @@ int64_t run_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t begi
 int64_t run_staged(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
   Microkernel microkernel = {p, workspace + factors_bytes(p)};
   bool flips = false;
-  with_dot_bits(p.weights.format, [&]<int Bits>(BitsTag<Bits>) {
-    microkernel.function = multiply_rows<TileReader<8>, Bits, true>;
-    flips = Int8Dot<Bits>::kFlipsOperands;
+  with_arithmetic(p.weights.format, [&]<class How>(How /*tag*/) {
+    microkernel.function = multiply_rows<TileReader<8>, How, true>;
+    flips = How::Dot::kFlipsOperands;
   });
   const auto flip = [flips](const Int8Piece& piece, uint8_t* bytes) {
     for (int64_t i = 0; flips && i < piece.steps * kStepBytes; i += kVectorBytes) {
@@ -127,9 +154,11 @@ const char* why_not_staged(const MatmulProblem& p) { return why_not_int8_steps(p
 
 Schedule schedule(const MatmulProblem& p, double for_each_pass, int64_t rows_in_pass) {
   int64_t step_bytes = 0;
-  with_dot_bits(p.weights.format,
-                [&]<int Bits>(BitsTag<Bits>) { step_bytes = sizeof(StepOfX<Bits>); });
-  const double for_each_row = dot_cost(p.weights.format.bits).for_each_row;
+  with_arithmetic(p.weights.format,
+                  [&]<class How>(How /*tag*/) { step_bytes = sizeof(typename How::X); });
+  const double for_each_row = has_half_steps(p.weights.format)
+                                  ? 1.25 * dot_cost(5).for_each_row
+                                  : dot_cost(p.weights.format.bits).for_each_row;
   return schedule_int8(p, {for_each_pass, rows_in_pass, for_each_row},
                        p.m() * step_count(p) * step_bytes);
 }

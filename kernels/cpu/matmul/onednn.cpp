@@ -22,13 +22,14 @@ constexpr int64_t kMostM = 512;
 
 bool has_fp8_x(const MatmulProblem& p) {
   return p.activations == Activations::kFp8 ||
-         (p.activations == Activations::kAlreadyQuantized && p.x_quantized.layout == Layout::kFp8);
+         (p.activations == Activations::kAlreadyQuantized && p.x_quantized.layout == Layout::kFp8 &&
+          p.x_quantized.groups == 1);
 }
 
 bool has_exact_elements(const MatmulProblem& p) {
   const Matrix& weights = p.weights;
   const bool weights_fit = weights.layout == Layout::kFp8 || weights.layout == Layout::kInt;
-  return weights_fit && weights.groups == 1 &&
+  return weights_fit && weights.groups == 1 && weights.group_rows == 1 &&
          (has_fp8_x(p) || (p.activations == Activations::kFloat && p.x.dtype == DType::kBF16));
 }
 
@@ -116,7 +117,7 @@ const char* why_not(const MatmulProblem& p) {
 // is enough for any of them, since a call that brings one gets one of them instead.
 Schedule schedule(const MatmulProblem& p) {
   const Cost cost = {3, kMostM, element_type(p) == DType::kBF16 ? 0.02 : 0.1};
-  const int64_t row_bytes = round_up(p.k(), kChunk) * int64_t{sizeof(float)} + kCacheLine;
+  const int64_t row_bytes = round_up(p.k(), 2 * kChunk) * 10 + 2 * kCacheLine;
   Schedule schedule = schedule_panels(p, cost, row_bytes);
   schedule.run.items = ceil_div(schedule.run.items * kPanelRows, kItemRows);
   return schedule;

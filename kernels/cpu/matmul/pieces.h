@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/matmul/blocks.h"
-#include "kernels/cpu/panels.h"
+#include "kernels/cpu/panel_params.h"
 
 namespace lowbit::LOWBIT_ISA {
 

@@ -12,8 +12,10 @@ constexpr SumOrder kDotOrder = SumOrder::kInt8Anchored;
 constexpr Features kDotFeatures = kNeon | kDotProd;
 constexpr int64_t kStagedPanels = 1;
 
-LOWBIT_INLINE constexpr int dot_bits(int bits) { return max(bits, 7); }
-LOWBIT_INLINE constexpr DotCost dot_cost(int /*bits*/) { return {0.022, 0.015, 0.031}; }
+LOWBIT_INLINE constexpr int dot_bits(int bits, int /*quads*/ = kStepQuads) {
+  return clamp(bits, 7, 8);
+}
+LOWBIT_INLINE constexpr DotCost dot_cost(int /*bits*/) { return {0.022, 0.015, 1.4}; }
 
 template <int Bits>
 struct Quads {
@@ -41,7 +43,7 @@ struct Quads {
         : "w"(held[0]), "w"(held[1]), "w"(held[2]), "w"(held[3]), "w"(load<I32>(words + quad - 3)));
   }
 
-  LOWBIT_INLINE I32 total() const { return sums; }
+  LOWBIT_INLINE I32 total(int /*quads*/) const { return sums; }
 };
 
 template <int Bits>

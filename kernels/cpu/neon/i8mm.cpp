@@ -78,7 +78,7 @@ void zip_piece(const Int8Piece& piece, uint8_t* bytes, F32* scales) {
         pairs[0].octets[i] = U8(zip_low(first, second));
         pairs[1].octets[i] = U8(zip_high(first, second));
       }
-      const auto scale = load<F32>(piece.scales + piece.starts[step] + v * kLanes);
+      const auto scale = load<F32>(piece.scales + piece.starts[2 * step] + v * kLanes);
       *scales++ = zip_low(scale, scale);
       *scales++ = zip_high(scale, scale);
     }
@@ -145,7 +145,9 @@ int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int
       });
 }
 
-const char* why_not(const MatmulProblem& p) { return why_not_int8_steps(p); }
+const char* why_not(const MatmulProblem& p) {
+  return has_half_steps(p.weights.format) ? "the groups are of 16 columns" : why_not_int8_steps(p);
+}
 
 Schedule schedule(const MatmulProblem& p) {
   return schedule_int8(p, {staging_cost(p) + 0.025, kBlockM, 0.014},

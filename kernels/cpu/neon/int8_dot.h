@@ -17,9 +17,11 @@ constexpr SumOrder kDotOrder = SumOrder::kInt8Anchored;
 constexpr Features kDotFeatures = kNeon;
 constexpr int64_t kStagedPanels = 1;
 
-LOWBIT_INLINE constexpr int dot_bits(int bits) { return bits <= 5 ? 5 : max(bits, 7); }
+LOWBIT_INLINE constexpr int dot_bits(int bits, int /*quads*/ = kStepQuads) {
+  return bits <= 5 ? 5 : clamp(bits, 7, 8);
+}
 LOWBIT_INLINE constexpr DotCost dot_cost(int bits) {
-  return {bits <= 5 ? 0.042 : bits < 8 ? 0.05 : 0.055, 0.015, 0.045};
+  return {bits <= 5 ? 0.042 : bits < 8 ? 0.05 : 0.055, 0.015, 1.07};
 }
 
 template <int Bits>
@@ -28,6 +30,8 @@ struct Quads {
   static constexpr int64_t kMostAtOnce = 4;
   static constexpr int kCopies = kLanes;
 
+  static constexpr int kQuads = 1 << (8 - Bits);
+
   I32 start;
   // Of the first two rows, and of the other two.
   int16x8_t narrow[2] = {};
@@ -35,7 +39,6 @@ struct Quads {
 
   template <class Word>
   LOWBIT_INLINE void add(int quad, U8 operands, const Word* words) {
-    constexpr int kQuads = 1 << (8 - Bits);
     const auto weights = int8x16_t(operands);
     const auto x = int8x16_t(as_vector(words[quad]));
     if (quad % kQuads == 0) {
@@ -50,7 +53,11 @@ struct Quads {
     }
   }
 
-  LOWBIT_INLINE I32 total() const { return start + I32(vpaddq_s32(wide[0], wide[1])); }
+  LOWBIT_INLINE I32 total(int quads) const {
+    if (quads < kQuads)
+      return start + I32(vpaddq_s32(vpaddlq_s16(narrow[0]), vpaddlq_s16(narrow[1])));
+    return start + I32(vpaddq_s32(wide[0], wide[1]));
+  }
 };
 
 template <int Bits>

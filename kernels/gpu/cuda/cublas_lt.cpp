@@ -91,7 +91,7 @@ bool multiply(const MatmulProblem& p, const Matrix& x, const Dense& out, const L
 
 const char* why_not(const MatmulProblem& p) {
   if (const char* reason = why_not_fp8(p)) return reason;
-  if (p.weights.format.scheme != Scheme::kFp8E4m3) return "the type is not fp8_e4m3";
+  if (p.weights.format.elements != Elements::kE4m3) return "the type is not fp8_e4m3";
   const bool aligned = p.k() > 0 && p.k() % kWideBytes == 0 && p.n() % kWideBytes == 0 &&
                        suits(p.weights) &&
                        (p.activations == Activations::kFp8 || suits(p.x_quantized));

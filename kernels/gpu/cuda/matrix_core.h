@@ -20,8 +20,8 @@ struct MatrixCore {
     return sum / 4 * 8 + lane % 4 * 2 + sum % 2;
   }
 
-  template <Scheme Type>
-  static constexpr bool kMultiplies = kMultipliesE4m3&& Type == Scheme::kFp8E4m3;
+  template <Elements Type>
+  static constexpr bool kMultiplies = kMultipliesE4m3&& Type == Elements::kE4m3;
 
   // kU8 stands for the FP8 type that it multiplies.
   template <DType Type>

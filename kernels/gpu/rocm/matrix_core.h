@@ -17,9 +17,9 @@ struct Mfma {
   LOWBIT_DEVICE static int a_row_of_sum(int lane, int sum) { return lane / 16 * 4 + sum; }
   LOWBIT_DEVICE static int b_row_of_sum(int lane, int /*sum*/) { return lane % 16; }
 
-  template <Scheme Type>
-  static constexpr bool kMultiplies = (kMultipliesE4m3 && Type == Scheme::kFp8E4m3) ||
-                                      (kMultipliesE4m3Fnuz && Type == Scheme::kFp8E4m3Fnuz);
+  template <Elements Type>
+  static constexpr bool kMultiplies = (kMultipliesE4m3 && Type == Elements::kE4m3) ||
+                                      (kMultipliesE4m3Fnuz && Type == Elements::kE4m3Fnuz);
 
   template <DType Type>
   LOWBIT_DEVICE static void multiply(float (&sums)[kSums], const Operand& a, const Operand& b) {
@@ -41,7 +41,7 @@ struct Wmma {
   LOWBIT_DEVICE static int a_row_of_sum(int lane, int sum) { return 2 * sum + lane / 16; }
   LOWBIT_DEVICE static int b_row_of_sum(int lane, int /*sum*/) { return lane % 16; }
 
-  template <Scheme Type>
+  template <Elements Type>
   static constexpr bool kMultiplies = false;
 
   template <DType Type>

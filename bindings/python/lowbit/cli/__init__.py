@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -11,14 +13,15 @@ import lowbit
 
 def _parser() -> argparse.ArgumentParser:
     try:
-        from lowbit.cli import selftest, tune
+        from lowbit.cli import compare, dequantize, info, quantize, selftest, tune
     except ModuleNotFoundError as missing:
         sys.exit(f"lowbit: the command needs {missing.name}; install it with 'lowbit[cli]'")
 
     parser = argparse.ArgumentParser(prog="lowbit", description=lowbit.__doc__)
     parser.add_argument("--version", action="version", version=lowbit.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"tune": tune, "selftest": selftest}.items():
+    for module in (compare, quantize, dequantize, info, tune, selftest):
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -27,8 +30,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    # As an exception, so that a file that is half written is removed.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         options.run(options)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (lowbit.Error, OSError) as refusal:
         sys.exit(f"lowbit: {refusal}")
     except KeyboardInterrupt:

@@ -13,16 +13,22 @@ from tqdm import tqdm
 import lowbit
 from lowbit import _tensor
 from lowbit._files import replacing
-from lowbit._matmul import ACTIVATIONS, Activations
+from lowbit._matmul import ACTIVATIONS, usual_activations
 from lowbit._tuning import BUCKETS, MODELS, Job, measure, table_of
 
 
-def _shapes(text: str) -> tuple[tuple[int, int], ...]:
-    if text in MODELS:
-        return MODELS[text]
+def matrix_shape(text: str) -> tuple[int, int]:
     if sizes := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text):
-        return ((int(sizes[1]), int(sizes[2])),)
-    raise argparse.ArgumentTypeError(f"{text!r} is neither NxK nor one of {', '.join(MODELS)}")
+        return int(sizes[1]), int(sizes[2])
+    raise argparse.ArgumentTypeError(f"{text!r} is not NxK, such as 4096x4096")
+
+
+def _shapes(text: str) -> tuple[tuple[int, int], ...]:
+    try:
+        return MODELS.get(text) or (matrix_shape(text),)
+    except argparse.ArgumentTypeError:
+        message = f"{text!r} is neither NxK nor one of {', '.join(MODELS)}"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +68,7 @@ def _jobs(options: argparse.Namespace) -> list[Job]:
     formats = options.format or ("int4:group=32", "fp8_e4m3")
     for format, (n, k) in itertools.product(formats, shapes):
         name = _tensor.full_name(format, (n, k))
-        usual: Activations = "fp8" if name.startswith("fp8") else "int8" if on_cpu else "float"
+        usual = usual_activations(name, options.device)
         prepacked = on_cpu and not options.in_place
         jobs.append(Job(name, prepacked, options.activations or usual, n, k, options.device))
     return list(dict.fromkeys(jobs))

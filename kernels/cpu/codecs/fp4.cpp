@@ -1,17 +1,12 @@
+// The formats whose E2M1 codes are a plain stream: MX4, MXFP4 and NVFP4.
 #include "kernels/codec/mx4.h"
-
+#include "kernels/codec/ocp.h"
 #include "kernels/cpu/codecs/bit_stream.h"
+#include "kernels/cpu/codecs/e2m1.h"
 #include "kernels/cpu/codecs/groups.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
-
-// Every boundary between two magnitudes is a whole number of quarters, so a value's quarters,
-// truncated, settle its code. They are below 32. The table has 16 entries; 20 and up is code 7.
-constexpr uint8_t kCodeOfQuarters[16] = {0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 6};
-constexpr int8_t kFirstQuarterOfCode7 = 20;
-
-constexpr int8_t kMx4Doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 struct Mx4Vectors : Mx4Codec {
   using Mx4Codec::Mx4Codec;
@@ -23,10 +18,10 @@ struct Mx4Vectors : Mx4Codec {
     });
   }
 
-  static U8 operands_of(U8 codes) { return look_up(kMx4Doubled, codes); }
+  static U8 operands_of(U8 codes) { return doubled_operands(codes); }
 
   static F32 values(const uint8_t* doubled, const Params& params) {
-    return to_float(widen_i8(doubled)) * params.scale;
+    return doubled_values(doubled, params);
   }
 
   LaneEncoders fit_lanes(int64_t first, const LaneStats& stats,
@@ -44,17 +39,7 @@ struct Mx4Vectors : Mx4Codec {
   }
 
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
-    const auto quarters_by = [&](auto scale) {
-      return magnitude_of(pack_each_signed([&](int i) { return truncate_to_int(scale(x[i])); }));
-    };
-    // One multiply will do, unless four times the multiplier would overflow.
-    const U8 quarters =
-        encoder.multiplier < 0x1p126F
-            ? quarters_by([&](F32 values) { return values * (4 * encoder.multiplier); })
-            : quarters_by([&](F32 values) { return values * encoder.multiplier * 4.0F; });
-    const U8 magnitude = look_up(kCodeOfQuarters, lesser(quarters, U8{} + 15)) -
-                         U8(I8(quarters) >= kFirstQuarterOfCode7);
-    return magnitude | (U8(U16(pack_signs(x)) >> 4) & 8);
+    return e2m1_codes<Ties::kAway>(x, encoder.multiplier);
   }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
@@ -68,8 +53,40 @@ struct Mx4Vectors : Mx4Codec {
   uint8_t* piece_bytes(int64_t group, int64_t col) const { return data + (col >> 1) + group; }
 };
 
+struct OcpVectors : OcpCodec {
+  using OcpCodec::OcpCodec;
+
+  template <class Map = Unchanged>
+  void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
+    unpack_stream<4>(data + (col >> 1), count, codes, map);
+  }
+
+  // These keep -0, which a whole number cannot. An operand is a sign, and the top fraction bit and
+  // lowest exponent bits of an f32 that is 2^125 too small.
+  static U8 operands_of(U8 codes) {
+    static constexpr uint8_t kOperands[16] = {0x00, 0x02, 0x04, 0x05, 0x06, 0x07, 0x08, 0x09,
+                                              0x80, 0x82, 0x84, 0x85, 0x86, 0x87, 0x88, 0x89};
+    return look_up(kOperands, codes);
+  }
+
+  static F32 values(const uint8_t* operands, const Params& params) {
+    return F32(U32(widen_i8(operands)) << 22 & 0x83C00000U) * 0x1p125F * params.scale;
+  }
+
+  static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
+    return encoder.multiplier == 0 ? U8{} : e2m1_codes<Ties::kToEven>(x, encoder.multiplier);
+  }
+
+  void pack(int64_t col, int64_t count, const uint8_t* codes) const {
+    pack_stream<4>(codes, count, data + (col >> 1));
+  }
+};
+
 }  // namespace
 
-const ChunkCodec& mx4_chunks(const Matrix& matrix) { return group_chunks<Mx4Vectors>(matrix); }
+const ChunkCodec& fp4_chunks(const Matrix& matrix) {
+  if (matrix.format.layout == Layout::kOcp) return group_chunks<OcpVectors>(matrix);
+  return group_chunks<Mx4Vectors>(matrix);
+}
 
 }  // namespace lowbit::LOWBIT_ISA

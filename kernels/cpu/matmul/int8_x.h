@@ -9,17 +9,21 @@
 
 #include "kernels/cpu/matmul/activations.h"
 #include "kernels/cpu/matmul/blocks.h"
-#include "kernels/cpu/panels.h"
+#include "kernels/cpu/panel_params.h"
 
 namespace lowbit::LOWBIT_ISA {
 
 static_assert(kStepCols == kInt8Block);
 
+// In place of 8 bits, for operands that are stored less 128 and whose middle is 128. A dot product
+// may do better for knowing it.
+constexpr int kSignedBytes = 9;
+
 // In the units of Cost.
 struct DotCost {
   double for_each_row;
-  double for_unpacking;          // 2, 4 or 6 bit tiles, in registers
-  double for_each_row_in_place;  // of 4-bit rows, where every dot product loads its own x
+  double for_unpacking;  // 2, 4 or 6 bit tiles, in registers
+  double in_place;       // a row costs this many times more where every dot product loads its own x
 };
 
 LOWBIT_INLINE int64_t step_count(const MatmulProblem& p) { return ceil_div(p.k(), kStepCols); }
@@ -47,6 +51,14 @@ LOWBIT_INLINE void for_each_int8_block(const MatmulProblem& p, int64_t m, uint8_
     store_float(DType::kF32, workspace, m, 1 / shrinking);
     if (!is_huge) return;
   }
+}
+
+// One of a step's `Parts`, followed by zeros.
+template <int Parts>
+LOWBIT_INLINE Int8Block part_of(const Int8Block& block, int part) {
+  Int8Block own = {{}, block.scale};
+  std::memcpy(own.codes, block.codes + part * kStepCols / Parts, kStepCols / Parts);
+  return own;
 }
 
 LOWBIT_INLINE void enlarge_rows(const Block& block, const uint8_t* workspace) {

@@ -1,0 +1,222 @@
+"""Show what each format would do to a model: its size, its error and its speed."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+import lowbit
+from lowbit import _tensor
+from lowbit._arrays import Array
+from lowbit._files import replacing
+from lowbit._matmul import usual_activations
+from lowbit._quantize import SEARCHES
+from lowbit.cli.models import MODEL_HELP, Model, open_model, why_not_a_matrix
+from lowbit.cli.quantize import quantize_weights, why_not_shape
+from lowbit.cli.rewrite import print_reasons, progress
+
+FORMATS = (
+    *("int2:group=32,zeros=yes", "int3:group=32", "int4:group=128", "int4:group=32"),
+    *("int5:group=32", "int6:group=32", "int8:group=32"),
+    *("torchao:bits=4,group=32", "executorch:bits=4,group=32", "fbgemm:bits=4", "fbgemm:bits=8"),
+    *("deepspeed:bits=4", "mx4", "mxfp4", "nvfp4", "mxfp8_e4m3", "fp8_e4m3"),
+    *("q4_0", "q4_k", "q5_k", "q6_k", "q8_0"),
+)
+BATCHES = (1, 16)
+SLAB_VALUES = 1 << 18  # errors are summed a few rows at a time
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--format", action="append", help="may be repeated; default: 22 of them")
+    parser.add_argument("--search", choices=SEARCHES, help="for the integer formats")
+    parser.add_argument("--json", action="store_true", help="print JSON, and not a table")
+    parser.add_argument(
+        "--plot",
+        nargs="?",
+        type=Path,
+        const=Path("lowbit-compare.png"),
+        metavar="FILE",
+        help="draw error against size, as PNG, SVG or PDF; default: %(const)s",
+    )
+    parser.add_argument("--threads", type=int, default=0, help="default: every usable CPU")
+
+
+def _slabs(shape: tuple[int, ...]) -> Iterator[slice]:
+    rows = max(SLAB_VALUES // shape[1], 1)
+    return (slice(top, min(top + rows, shape[0])) for top in range(0, shape[0], rows))
+
+
+def _sum_of_squares(values: Array) -> float:
+    wide = values.astype(np.float64).reshape(-1)
+    return float(np.einsum("i,i->", wide, wide))  # BLAS's threads would spin through the timings
+
+
+def _matmul_seconds(packed: lowbit.Tensor, m: int) -> float:
+    x = np.random.default_rng(m).standard_normal((m, packed.shape[1]), np.float32)
+    out = np.empty((m, packed.shape[0]), np.float32)
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        lowbit.matmul(x, packed, usual_activations(packed.format), out=out)
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+@dataclass
+class Tally:
+    """One format's totals, over the tensors that it holds."""
+
+    label: str
+    format: str
+    search: str | None
+    tensors: int = 0
+    weights: int = 0
+    nbytes: int = 0
+    signal: float = 0
+    noise: float = 0
+    quantize_seconds: float = 0
+    matmul_seconds: dict[int, float] = field(default_factory=lambda: dict.fromkeys(BATCHES, 0.0))
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, values: Array, signal: float) -> None:
+        if reason := why_not_shape(self.format, values.shape):
+            self.skipped[name] = reason
+            return
+        start = time.perf_counter()
+        try:
+            q = quantize_weights(values, self.format, self.search)
+        except lowbit.Error as refusal:
+            if refusal.status != "LOWBIT_UNREPRESENTABLE":
+                raise
+            self.skipped[name] = str(refusal)
+            return
+        self.quantize_seconds += time.perf_counter() - start
+        self.tensors += 1
+        self.weights += values.size
+        self.nbytes += q.nbytes
+        self.signal += signal
+        for rows in _slabs(values.shape):
+            found = lowbit.embedding(q, np.arange(rows.start, rows.stop))
+            self.noise += _sum_of_squares(found - values[rows].astype(np.float32, copy=False))
+        packed = lowbit.prepack(q)
+        for m in BATCHES:
+            self.matmul_seconds[m] += _matmul_seconds(packed, m)
+
+    def result(self) -> dict[str, Any]:
+        figures = {
+            "bits_per_weight": 8 * self.nbytes / max(self.weights, 1),
+            "relative_rms_error": math.sqrt(self.noise / (self.signal or 1)),
+            "quantize_seconds": self.quantize_seconds,
+            **{f"matmul_ms_m{m}": 1e3 * seconds for m, seconds in self.matmul_seconds.items()},
+        }
+        return {
+            "format": self.label,
+            "search": self.search,
+            "tensors": self.tensors,
+            "weights": self.weights,
+            "bytes": self.nbytes,
+            **(figures if self.tensors > 0 else dict.fromkeys(figures)),
+            "skipped": self.skipped,
+        }
+
+
+def _tally_for(label: str, search: str | None) -> Tally:
+    format = _tensor.full_name(label, (0, 0))
+    has_floats = "fp" in format or format.startswith("mx")
+    return Tally(label, format, None if has_floats else search)
+
+
+def _measure(model: Model, tallies: list[Tally]) -> dict[str, str]:
+    """Gives the tensors that no format was tried on, each with the reason."""
+    reasons = {name: why_not_a_matrix(entry.kind) for name, entry in model.entries.items()}
+    skipped = {**model.unreadable, **{name: why for name, why in reasons.items() if why}}
+    wanted = {name: entry for name, entry in model.entries.items() if name not in skipped}
+    weights = sum(math.prod(entry.kind.shape) for entry in wanted.values())
+    with progress(weights * len(tallies)) as bar:
+        for name, entry in wanted.items():
+            stored = entry.read()
+            values = lowbit.dequantize(stored) if isinstance(stored, lowbit.Tensor) else stored
+            signal = sum(_sum_of_squares(values[rows]) for rows in _slabs(values.shape))
+            if not math.isfinite(signal):
+                skipped[name] = "has a NaN or an Inf"
+            for tally in tallies:
+                if name not in skipped:
+                    tally.add(name, values, signal)
+                bar.update(values.size)
+    if wanted.keys() <= skipped.keys():
+        first = next((f" ({name}: {why})" for name, why in skipped.items()), "")
+        raise lowbit.Error(f"the model has no matrix that can be compared{first}")
+    return skipped
+
+
+def _print(results: list[dict[str, Any]], skipped: dict[str, str]) -> None:
+    columns = {
+        "format": ("format", ""),
+        "tensors": ("tensors", ""),
+        "bits_per_weight": ("bits", ".2f"),
+        "relative_rms_error": ("error", ".2%"),
+        "quantize_seconds": ("quantize s", ".2f"),
+        **{f"matmul_ms_m{m}": (f"M={m} ms", ".2f") for m in BATCHES},
+    }
+    headers, styles = zip(*columns.values(), strict=True)
+    print(tabulate([[row[key] for key in columns] for row in results], headers, floatfmt=styles))
+    print(
+        f"\nBits include scales. Error is RMS, relative to the weights'. Times are for all of a row's"
+        f" tensors, on {lowbit.get_num_threads()} threads of {lowbit.device_name()}.\n"
+    )
+    print_reasons("Skipped", skipped)
+    for row in results:
+        print_reasons(f"{row['format']} skipped", row["skipped"])
+
+
+def _plot(results: list[dict[str, Any]], title: str, path: Path, kind: str) -> None:
+    from matplotlib.figure import Figure  # it takes a second to import
+
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    axes = figure.add_subplot(title=title, xlabel="bits per weight", ylabel="relative RMS error, %")
+    points = [row for row in results if row["tensors"] > 0]
+    for i, row in enumerate(sorted(points, key=lambda row: row["bits_per_weight"])):
+        point = (row["bits_per_weight"], 100 * row["relative_rms_error"])
+        axes.scatter(*point, label=row["format"], marker="osD^v"[i // 10 % 5])
+    if points and all(row["relative_rms_error"] > 0 for row in points):
+        axes.set_yscale("log")
+    axes.grid(alpha=0.3, which="both")
+    if points:
+        figure.legend(loc="outside right upper", fontsize="small")
+    figure.savefig(path, format=kind)
+
+
+def _report(options: argparse.Namespace) -> list[dict[str, Any]]:
+    tallies = [_tally_for(label, options.search) for label in options.format or FORMATS]
+    skipped = _measure(open_model(options.model), tallies)
+    results = [tally.result() for tally in tallies]
+    if options.json:
+        machine = {"device": lowbit.device_name(), "threads": lowbit.get_num_threads()}
+        report = {"model": options.model, **machine, "formats": results, "skipped": skipped}
+        print(json.dumps(report, indent=2))
+    else:
+        _print(results, skipped)
+    return results
+
+
+def run(options: argparse.Namespace) -> None:
+    lowbit.set_num_threads(options.threads)
+    if options.plot is None:
+        _report(options)
+        return
+    kind = options.plot.suffix.lower().removeprefix(".")
+    if kind not in ("png", "svg", "pdf"):
+        raise lowbit.Error(f"the plot is {options.plot}, but must end in .png, .svg or .pdf")
+    with replacing(options.plot) as draft:  # first, so that a bad path costs no waiting
+        _plot(_report(options), options.model, draft, kind)

@@ -1,0 +1,51 @@
+// Vectors of E2M1 elements.
+#pragma once
+
+#include "kernels/codec/e2m1.h"
+#include "kernels/cpu/codecs/codes.h"
+
+namespace lowbit::LOWBIT_ISA {
+
+// For formats whose scale is halved, and whose code 8 is +0.
+LOWBIT_INLINE U8 doubled_operands(U8 codes) {
+  static constexpr E2m1Table kDoubled(0);
+  return look_up(kDoubled.entries, codes);
+}
+
+LOWBIT_INLINE F32 doubled_values(const uint8_t* operands, const Params& params) {
+  return to_float(widen_i8(operands)) * params.scale;
+}
+
+// Every boundary between two magnitudes is a whole number of quarters, so a value's quarters,
+// truncated, settle its code if ties go away from zero. Saturated to a byte, they may be 128.
+template <class QuartersAt>
+LOWBIT_INLINE U8 magnitudes_by_quarters(QuartersAt quarters_at) {
+  static constexpr uint8_t kCodeOfQuarters[16] = {0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 6};
+  constexpr uint8_t kFirstQuarterOfCode7 = 20;
+  const U8 quarters =
+      magnitude_of(pack_each_signed([&](int i) { return truncate_to_int(quarters_at(i)); }));
+  return look_up(kCodeOfQuarters, lesser(quarters, U8{} + 15)) -
+         U8(quarters >= kFirstQuarterOfCode7);
+}
+
+// to_e2m1 of x * multiplier. Rounding the next float down sends ties toward zero instead.
+template <Ties How>
+LOWBIT_INLINE U8 e2m1_codes(const FourVectors& x, float multiplier) {
+  const U8 signs = U8(U16(pack_signs(x)) >> 4) & 8;
+  if constexpr (How == Ties::kAway) {
+    // One multiply will do, unless four times the multiplier would overflow.
+    return signs | (multiplier < 0x1p126F
+                        ? magnitudes_by_quarters([&](int i) { return x[i] * (4 * multiplier); })
+                        : magnitudes_by_quarters([&](int i) { return x[i] * multiplier * 4.0F; }));
+  }
+  F32 quarters[4];
+  for (int i = 0; i < 4; ++i)
+    quarters[i] = lesser(magnitude_of(x[i]) * multiplier, splat(8.0F)) * 4.0F;
+  const U8 down =
+      magnitudes_by_quarters([&](int i) { return F32(greater(I32(quarters[i]) - 1, I32{})); });
+  if constexpr (How == Ties::kTowardZero) return signs | down;
+  const U8 up = magnitudes_by_quarters([&](int i) { return quarters[i]; });
+  return signs | ((up & 1) != 0 ? down : up);
+}
+
+}  // namespace lowbit::LOWBIT_ISA
