@@ -15,12 +15,13 @@ ARM_PYTHON := build/arm-python
 NEED := scripts/need-packages
 
 # The wheel, the tests and the GPU build each compile the core, and with these only the first does.
+export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CCACHE_DIR := $(CURDIR)/build/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 STRICT := -DLOWBIT_WERROR=ON
 
-.PHONY: demo test lint sanitize isas differential bench bench-matmul bench-embedding bench-accuracy \
+.PHONY: demo test lint sanitize isas differential bench bench-matmul bench-embedding bench-accuracy bench-hosts hosts \
   gpu gpu-check gpu-inspect fixtures format tools test-tools package upstream dev bench-programs clean
 
 demo: package
@@ -49,9 +50,10 @@ package: $(VENV)/installed
 	$(VENV)/bin/pip $(INSTALL_WHEEL)
 
 # PyTorch, FBGEMM and the rest: about 5 GB, so `make test` does without.
-$(UPSTREAM)/installed: tests/fixtures/requirements.txt | tools
+$(UPSTREAM)/installed: tests/fixtures/requirements.txt tests/hosts/requirements.txt | tools
 	$(PYTHON) -m venv $(UPSTREAM)
-	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir -r $< pytest
+	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir --no-compile $(addprefix -r ,$^) pytest
+	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir --no-compile --no-deps executorch==1.5.1
 	touch $@
 
 upstream: package $(UPSTREAM)/installed
@@ -59,6 +61,17 @@ upstream: package $(UPSTREAM)/installed
 
 differential: upstream
 	$(UPSTREAM)/bin/python -m pytest tests/differential
+
+EXECUTORCH = $(firstword $(wildcard $(CURDIR)/$(UPSTREAM)/lib/python*/site-packages/executorch))
+
+# lowbit inside other people's programs: the real ones.
+hosts: test-tools upstream $(GGML)/installed
+	@$(NEED) git pkg-config $(if $(shell command -v rustc),,rustc)
+	cmake --preset dev -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH)
+	cmake --build --preset dev
+	build/dev/tests/ggml_tests --gtest_brief=1
+	LOWBIT_BUILD=build/dev $(VENV)/bin/python -m pytest tests/hosts/test_install.py
+	LOWBIT_BUILD=build/dev $(UPSTREAM)/bin/python -m pytest tests/hosts --ignore tests/hosts/test_install.py
 
 test-tools: tools
 	@$(NEED) ccache libgtest-dev catch2 binutils libdnnl-dev libboost-context-dev
@@ -115,7 +128,7 @@ $(CUDA_TOOLS)/installed:
 gpu-inspect: gpu package $(CUDA_TOOLS)/installed
 	PATH="$(CURDIR)/$(CUDA_TOOLS)/bin:$$PATH" $(VENV)/bin/python -m pytest tests/gpu
 
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cpp')
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cpp')
 
 # clang-tidy reads the GPU kernels as the shim compiles them.
 lint: $(VENV)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed | test-tools
@@ -156,7 +169,13 @@ bench-programs: $(GGML)/installed $(ONEDNN)/installed
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
-bench: bench-matmul bench-embedding bench-accuracy
+bench: bench-matmul bench-embedding bench-accuracy bench-hosts
+
+bench-hosts: bench-programs upstream
+	@$(NEED) dict-devil
+	build/bench/bench/ggml_graph
+	$(UPSTREAM)/bin/python bench/language_model.py /usr/share/dictd/devil.dict.dz
+	GLOO_SOCKET_IFNAME=lo $(UPSTREAM)/bin/torchrun --nproc-per-node=2 --master-addr=127.0.0.1 bench/sharded.py
 
 bench-accuracy: package $(GGML)/installed
 	$(VENV)/bin/python bench/accuracy.py

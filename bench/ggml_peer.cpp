@@ -1,13 +1,9 @@
 #include "bench/ggml_peer.h"
 
-#include <ggml-alloc.h>
-#include <ggml-backend.h>
-#include <ggml-cpp.h>
-#include <ggml-cpu.h>
-#include <ggml.h>
-
 #include <algorithm>
 #include <stdexcept>
+
+#include "tests/support/ggml_model.h"
 
 namespace bench {
 namespace {
@@ -18,16 +14,6 @@ ggml_type type_named(const std::string& name) {
     if (known != nullptr && name == known) return ggml_type(type);
   }
   throw std::runtime_error("ggml has no type " + name);
-}
-
-ggml_backend_buffer_type_t repack_buffer_type() {
-  ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
-  const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
-      ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts"));
-  for (auto* type = extra_types(ggml_backend_reg_dev_get(cpu, 0)); *type != nullptr; ++type) {
-    if (std::string(ggml_backend_buft_name(*type)) == "CPU_REPACK") return *type;
-  }
-  throw std::runtime_error("this ggml was built without its repacked kernels");
 }
 
 ggml_context_ptr make_context(size_t bytes, bool holds_data) {
@@ -41,7 +27,7 @@ class GgmlPeer : public Peer {
     std::vector<uint8_t> bytes(ggml_row_size(type, k_) * n_);
     ggml_quantize_chunk(type, weights.values.data(), bytes.data(), 0, n_, k_, nullptr);
     ggml_get_type_traits(type)->to_float(bytes.data(), dequantized_.data(), n_ * k_);
-    if (repack) allocate(repack_buffer_type());
+    if (repack) allocate(support::repack_buffer_type());
     if (!repack || !repacked()) allocate(ggml_backend_cpu_buffer_type());
     for (ggml_tensor* copy : copies_) ggml_backend_tensor_set(copy, bytes.data(), 0, bytes.size());
   }

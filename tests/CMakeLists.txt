@@ -17,7 +17,9 @@ add_library(unit_objects OBJECT
   unit/matmul_test.cpp
   unit/quantize_test.cpp
   unit/runtime_test.cpp
-  unit/selection_test.cpp)
+  unit/selection_test.cpp
+  unit/wrapper_test.cpp)
+target_include_directories(unit_objects PRIVATE ${PROJECT_SOURCE_DIR}/bindings/cpp)
 target_compile_options(unit_objects PRIVATE -O1)
 target_compile_definitions(unit_objects PRIVATE LOWBIT_HAS_ONEDNN=$<TARGET_EXISTS:lowbit_onednn>)
 target_link_libraries(unit_objects PUBLIC lowbit_options GTest::gtest_main Threads::Threads
@@ -57,6 +59,11 @@ add_dependencies(abi_tests lowbit)
 add_test(NAME abi COMMAND abi_tests)
 target_compile_options(abi_tests PRIVATE -O0)
 
+if(TARGET lowbit_ggml)
+  add_executable(ggml_tests hosts/ggml_test.cpp)
+  target_compile_options(ggml_tests PRIVATE -O0)
+  target_link_libraries(ggml_tests PRIVATE lowbit_ggml lowbit_options ggml-cpu GTest::gtest_main)
+endif()
 if(LOWBIT_SIMDE_ROOT)
   add_subdirectory(simde)
   add_subdirectory(bochs)

@@ -11,7 +11,7 @@ namespace {
 void run_selftest(lowbit_context* context, const lowbit_selftest_args& args) {
   // Made by hand, so that the environment cannot force another kernel on it.
   lowbit_context reference = {
-      {}, nullptr, Registry(cpu_kernels(), kNoFeatures, "", {}, false), ThreadPool(1), {}};
+      {}, nullptr, Registry(cpu_kernels(), kNoFeatures, "reference", {}, false), ThreadPool(1), {}};
   const char* wanted = args.kernels != nullptr ? args.kernels : "";
   std::optional<Failure> first_failure;
   bool matched = false;

@@ -203,7 +203,9 @@ TEST_CASE_METHOD(Operands, "structs of an older or newer size") {
   const Rows older(1, kOlderSize);
   newer.known.struct_size = kOlderSize;
   std::memcpy(older.data(), &newer.known, kOlderSize);
-  lowbit_plan plan = {offsetof(lowbit_plan, workspace_bytes), nullptr, 77, 77};
+  lowbit_plan plan = {};
+  plan.struct_size = offsetof(lowbit_plan, workspace_bytes);
+  plan.workspace_bytes = 77;
   must(lowbit_dequantize_query, context.get(),
        reinterpret_cast<const lowbit_dequantize_args*>(older.data()), &plan);
   CHECK(std::string(plan.kernel).starts_with("dequantize."));

@@ -1,0 +1,8 @@
+"""lowbit in PyTorch, on a CPU: quantized modules, and tables that are sharded over processes."""
+
+from lowbit.torch._modules import Embedding, EmbeddingBag, Linear
+from lowbit.torch._quantize import quantize_
+from lowbit.torch._sharded import ShardedTable
+from lowbit.torch._weight import QuantizedWeight
+
+__all__ = ["Embedding", "EmbeddingBag", "Linear", "QuantizedWeight", "ShardedTable", "quantize_"]

@@ -1,0 +1,119 @@
+"""torch.nn's Linear, Embedding and EmbeddingBag, over quantized weights."""
+
+from __future__ import annotations
+
+import torch
+
+import lowbit
+from lowbit._matmul import Activations
+from lowbit.torch import _calls
+from lowbit.torch._weight import QuantizedWeight
+
+
+def _as_weight(weight: lowbit.Tensor | QuantizedWeight, prepack: bool) -> QuantizedWeight:
+    return weight if isinstance(weight, QuantizedWeight) else QuantizedWeight(weight, prepack)
+
+
+def _is_watched(x: torch.Tensor) -> bool:
+    """Whether a tracer must see the call. Otherwise the dispatcher would only cost time."""
+    return (
+        torch.compiler.is_compiling()
+        or type(x) is not torch.Tensor
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+    )
+
+
+class Linear(torch.nn.Module):
+    """x @ weight.T + bias, with `activations` as in `lowbit.matmul`. A bare Tensor is prepacked."""
+
+    def __init__(
+        self,
+        weight: lowbit.Tensor | QuantizedWeight,
+        bias: torch.Tensor | None = None,
+        activations: Activations = "float",
+    ) -> None:
+        super().__init__()
+        self.weight = _as_weight(weight, prepack=True)
+        self.out_features, self.in_features = self.weight.shape
+        is_bare = bias is not None and not isinstance(bias, torch.nn.Parameter)
+        self.bias = torch.nn.Parameter(bias, requires_grad=False) if is_bare else bias  # type: ignore[arg-type]
+        self.activations = activations
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        bias = self.bias
+        needs_gradient = torch.is_grad_enabled() and (
+            x.requires_grad or (bias is not None and bias.requires_grad)
+        )
+        if not needs_gradient and not _is_watched(x):
+            return _calls.linear(x, bias, self.activations, self.weight.q)
+        y: torch.Tensor = torch.ops.lowbit.linear(
+            x, bias, self.activations, *self.weight.arguments()
+        )
+        return y
+
+    def extra_repr(self) -> str:
+        return f"bias={self.bias is not None}, activations={self.activations}"
+
+
+class Embedding(torch.nn.Module):
+    """Rows of the weights, in the module's dtype. Index -1 gives zeros."""
+
+    def __init__(
+        self, weight: lowbit.Tensor | QuantizedWeight, padding_idx: int | None = None
+    ) -> None:
+        super().__init__()
+        self.weight = _as_weight(weight, prepack=False)
+        self.num_embeddings, self.embedding_dim = self.weight.shape
+        self.padding_idx = padding_idx  # as in torch.nn, it does not change a lookup
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        weight = self.weight
+        if not _is_watched(input):
+            return _calls.embedding(input, weight.dtype, weight.q)
+        rows: torch.Tensor = torch.ops.lowbit.embedding(input, weight.dtype, *weight.arguments())
+        return rows
+
+
+class EmbeddingBag(torch.nn.Module):
+    """Pooled rows of the weights, with torch.nn.EmbeddingBag's arguments and defaults."""
+
+    def __init__(
+        self,
+        weight: lowbit.Tensor | QuantizedWeight,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> None:
+        super().__init__()
+        if mode not in ("sum", "mean", "max"):
+            raise lowbit.Error(f"mode is {mode!r}, but must be one of sum, mean, max")
+        self.weight = _as_weight(weight, prepack=False)
+        self.num_embeddings, self.embedding_dim = self.weight.shape
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+        from_end = padding_idx is not None and padding_idx < 0
+        self.padding_idx = self.num_embeddings + (padding_idx or 0) if from_end else padding_idx
+
+    def forward(
+        self,
+        input: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        if input.ndim != (2 if offsets is None else 1):
+            raise lowbit.Error("input must be a list with offsets, or a matrix of bags without")
+        has_last = self.include_last_offset and offsets is not None
+        if offsets is None:
+            offsets = torch.arange(input.shape[0]) * input.shape[1]
+        weights = per_sample_weights
+        if weights is not None and weights.requires_grad and torch.is_grad_enabled():
+            raise lowbit.Error("per_sample_weights wants a gradient, which lowbit cannot give")
+        given = (input, offsets, weights, self.mode, has_last, self.padding_idx, self.weight.dtype)
+        if not _is_watched(input):
+            return _calls.embedding_bag(*given, self.weight.q)
+        bags: torch.Tensor = torch.ops.lowbit.embedding_bag(*given, *self.weight.arguments())
+        return bags
+
+    def extra_repr(self) -> str:
+        return f"mode={self.mode}"

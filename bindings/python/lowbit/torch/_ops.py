@@ -1,0 +1,104 @@
+"""torch.ops.lowbit: the operators that torch.compile and torch.export see.
+
+Each ends with the same seven arguments for its weights: their planes as bytes, their format and their
+shape. Prepacked weights have a flat `data`, by whose address the tensor that owns it is found.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import lowbit
+from lowbit import _abi
+from lowbit.torch import _calls
+
+WEIGHTS = "Tensor data, Tensor? scales, Tensor? zeros, Tensor? tensor_scale, str format, int rows, int cols"
+prepacked: weakref.WeakValueDictionary[int, lowbit.Tensor] = weakref.WeakValueDictionary()
+
+_library = torch.library.Library("lowbit", "DEF")  # type: ignore[no-untyped-call]
+
+
+def wrap(*weights: Any) -> lowbit.Tensor:
+    *planes, format, rows, cols = weights
+    if planes[0].ndim == 2:
+        named = zip(_abi.PLANE_ROLES, planes, strict=True)
+        return lowbit.wrap(format, (rows, cols), **{name: plane for name, plane in named})
+    q = prepacked.get(planes[0].data_ptr())
+    if q is None or (q.format, q.shape) != (format, (rows, cols)):
+        raise lowbit.Error("prepacked weights cannot be copied or saved; export with prepack=False")
+    return q
+
+
+def _define(
+    name: str, arguments: str, call: Callable[..., torch.Tensor], empty: Callable[..., torch.Tensor]
+) -> None:
+    """`empty` takes the same arguments as `call`, but for the weights' shape in their place."""
+
+    def run(*given: Any) -> torch.Tensor:
+        return call(*given[:-7], wrap(*given[-7:]))
+
+    def run_into(*given: Any, out: torch.Tensor) -> torch.Tensor:
+        result = run(*given)
+        return out.resize_(result.shape).copy_(result)
+
+    library: Any = _library
+    library.define(f"{name}({arguments}, {WEIGHTS}) -> Tensor")
+    library.impl(name, run, "CPU")
+    # ExecuTorch swaps each operator for this twin, which bindings/executorch implements.
+    library.define(f"{name}.out({arguments}, {WEIGHTS}, *, Tensor(a!) out) -> Tensor(a!)")
+    library.impl(f"{name}.out", run_into, "CPU")
+    torch.library.register_fake(
+        f"lowbit::{name}", lambda *given: empty(*given[:-7], given[-2:]), lib=library
+    )
+
+
+def _empty_bags(indices: torch.Tensor, offsets: torch.Tensor, *rest: Any) -> torch.Tensor:
+    _weights, _mode, include_last_offset, _padding_idx, dtype, shape = rest
+    return indices.new_empty((offsets.numel() - int(include_last_offset), shape[1]), dtype=dtype)
+
+
+_define(
+    "linear",
+    "Tensor x, Tensor? bias, str activations",
+    _calls.linear,
+    lambda x, _bias, _activations, shape: x.new_empty((*x.shape[:-1], shape[0])),
+)
+_define(
+    "embedding",
+    "Tensor indices, ScalarType dtype",
+    _calls.embedding,
+    lambda indices, dtype, shape: indices.new_empty((*indices.shape, shape[1]), dtype=dtype),
+)
+_define(
+    "embedding_bag",
+    "Tensor indices, Tensor offsets, Tensor? weights, str mode, bool include_last_offset,"
+    " int? padding_idx, ScalarType dtype",
+    _calls.embedding_bag,
+    _empty_bags,
+)
+
+
+def _keep_weights(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.weights = inputs[-7:]
+
+
+def _linear_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    """For x and the bias, as if x had not been rounded. The weights are frozen."""
+    rows = ctx.weights[-2]
+    for_x = for_bias = None
+    if ctx.needs_input_grad[0]:
+        for_x = gradient @ torch.ops.lowbit.embedding(
+            torch.arange(rows), gradient.dtype, *ctx.weights
+        )
+    if ctx.needs_input_grad[1]:
+        for_bias = gradient.reshape(-1, rows).sum(0)
+    return (for_x, for_bias, *[None] * 8)
+
+
+torch.library.register_autograd(
+    "lowbit::linear", _linear_gradients, setup_context=_keep_weights, lib=_library
+)

@@ -1,0 +1,73 @@
+"""What each of test_sharded.py's two ranks runs."""
+
+import os
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch.distributed as dist
+
+import lowbit
+from lowbit.torch import ShardedTable
+
+ROWS, COLS, SPLIT = 1000, 128, 384
+VALUES = np.random.default_rng(0).standard_normal((ROWS, COLS), np.float32)
+
+dist.init_process_group("gloo")
+RANK = dist.get_rank()
+OWN = slice(0, SPLIT) if RANK == 0 else slice(SPLIT, ROWS)
+random = np.random.default_rng(RANK)
+
+
+def tables(format, timeout=60, **options):
+    shard = lowbit.quantize(VALUES[OWN], format, **options)
+    return lowbit.quantize(VALUES, format, **options), ShardedTable(shard, timeout=timeout)
+
+
+def check_equal_results():
+    for format in ("int4:zeros=yes", "fbgemm", "fp8_e4m3:group=128x128", "nvfp4:swizzled=yes"):
+        whole, sharded = tables(format, **({"tensor_scale": 0.01} if "nv" in format else {}))
+        for count in (300, 5 * RANK, 0):
+            indices = random.integers(-1, ROWS, (count, 2))
+            np.testing.assert_array_equal(
+                sharded.embedding(indices), lowbit.embedding(whole, indices)
+            )
+        indices, weights = random.integers(-1, ROWS, 200), random.standard_normal(200, np.float32)
+        for mode in ("sum", "mean", "max"):
+            given = (indices, [0, 7, 7, 150, 200], mode, None if mode == "max" else weights)
+            padding = {"padding_idx": int(indices.max())}
+            expected = lowbit.embedding_bag(whole, *given, **padding)
+            np.testing.assert_array_equal(sharded.embedding_bag(*given, **padding), expected)
+
+
+def check_bytes_sent():
+    _, sharded = tables("int4")
+    sharded.embedding([0, 1, 1, 2, 997, 998, 999, 999])
+    assert (sharded.row_bytes_sent, sharded.index_bytes_sent) == (3 * 66, 3 * 8)
+
+
+def check_refusals():
+    _, sharded = tables("int4")
+    with pytest.raises(lowbit.Error, match="1000 rows" if RANK == 1 else "rank 1 was given bad"):
+        sharded.embedding([5, RANK * ROWS])
+    assert sharded.embedding([5]).shape == (1, COLS)
+    with pytest.raises(lowbit.Error, match="rank 1 has int5"):
+        tables(f"int{4 + RANK}")
+
+
+def check_losing_a_rank():
+    (_, first), (_, second) = tables("int4", timeout=2), tables("int4", timeout=600)
+    dist.barrier()
+    if RANK == 1:
+        time.sleep(4)  # silent for the first table, and then gone for the second
+        os._exit(0)
+    for sharded, cause in ((first, "Timed out"), (first, "Timed out"), (second, "")):
+        with pytest.raises(lowbit.Error, match=f"a rank is lost.*{cause}"):
+            sharded.embedding([ROWS - 1])
+
+
+for check in (check_equal_results, check_bytes_sent, check_refusals, check_losing_a_rank):
+    check()
+    sys.stdout.write(f"{check.__name__} passed on rank {RANK}\n")
+    sys.stdout.flush()

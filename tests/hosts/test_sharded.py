@@ -1,0 +1,35 @@
+"""Two processes on loopback, started by torchrun."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def result():
+    torchrun = Path(sys.executable).with_name("torchrun")
+    meeting = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
+    command = [
+        torchrun,
+        "--nproc-per-node=2",
+        *meeting,
+        Path(__file__).with_name("sharded_ranks.py"),
+    ]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=300, check=False
+    )
+
+
+@pytest.mark.parametrize("check", ["equal_results", "bytes_sent", "refusals"])
+def test_both_ranks(result, check):
+    for rank in (0, 1):
+        assert f"check_{check} passed on rank {rank}" in result.stdout, result.stderr
+
+
+def test_a_lost_rank_gives_an_error_and_not_a_hang(result):
+    assert "check_losing_a_rank passed on rank 0" in result.stdout, result.stderr
+    assert result.returncode == 0

@@ -1,0 +1,185 @@
+"""lowbit.torch, in PyTorch and in the transformers package's own models."""
+
+import copy
+import io
+
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import lowbit
+from lowbit.torch import Embedding, EmbeddingBag, Linear, quantize_
+
+TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2, 6], [2, 7, 1, 8, 2, 8, 1, 8]])
+
+
+def language_model(family, seed=0):
+    torch.manual_seed(seed)
+    sizes = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        family,
+        **sizes,
+        intermediate_size=96,
+        tie_word_embeddings=True,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def logits(model):
+    with torch.no_grad():
+        return model(TOKENS, use_cache=False).logits
+
+
+def values_of(q):
+    return torch.from_numpy(lowbit.dequantize(q))
+
+
+def rounded_in_place(model, format):
+    """The same model in floats, with the values that quantizing gives its matrices."""
+    for module in model.modules():
+        if not any(
+            isinstance(module, kind) for kind in (nn.Linear, nn.Embedding, transformers.Conv1D)
+        ):
+            continue
+        if getattr(module.weight, "is_rounded", False):
+            continue
+        weight = (
+            module.weight.data.T if isinstance(module, transformers.Conv1D) else module.weight.data
+        )
+        weight.copy_(values_of(lowbit.quantize(weight, format)))
+        module.weight.is_rounded = True
+    return model
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("format", ["int4:group=32,zeros=yes", "fp8_e4m3", "q8_0"])
+def test_a_quantized_model_is_the_model_of_the_rounded_weights_and_stays_tied(family, format):
+    model = quantize_(language_model(family), format, activations="float")
+    assert not [name for name, parameter in model.named_parameters() if parameter.ndim == 2]
+    assert model.lm_head.weight is model.get_input_embeddings().weight
+    expected = logits(rounded_in_place(language_model(family), format))
+    torch.testing.assert_close(logits(model), expected, atol=1e-5, rtol=1e-4)
+    assert model.generate(TOKENS[:1], max_new_tokens=2, min_new_tokens=2).shape == (1, 10)
+
+
+@pytest.mark.parametrize("format", ["int4:group=32", "fp8_e4m3", "nvfp4"])
+def test_a_model_survives_a_state_dict_a_copy_and_a_pickle(format):
+    options = {"tensor_scale": "auto"} if format == "nvfp4" else {}
+    model, other = (quantize_(language_model("gpt2", seed), format, **options) for seed in (0, 1))
+    assert not torch.equal(logits(other), logits(model))
+    saved, pickled = io.BytesIO(), io.BytesIO()
+    torch.save(model.state_dict(), saved)
+    torch.save(model, pickled)
+    other.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
+    unpickled = torch.load(io.BytesIO(pickled.getvalue()), weights_only=False)
+    for same in (other, unpickled, copy.deepcopy(model).share_memory()):
+        assert torch.equal(logits(same), logits(model))
+        assert same.lm_head.weight is same.transformer.wte.weight
+
+
+def test_a_state_dict_of_another_format_is_refused():
+    mx4, gguf = (quantize_(nn.Sequential(nn.Linear(32, 4)), name) for name in ("mx4", "gguf_mxfp4"))
+    with pytest.raises(RuntimeError, match="mx4:group=32 4x32 in the checkpoint"):
+        gguf.load_state_dict(mx4.state_dict())
+
+
+class Recommender(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.users = nn.Embedding(96, 64)
+        self.items = nn.EmbeddingBag(96, 64, mode="sum")
+        self.head = nn.Linear(64, 32)
+
+    def forward(self, tokens):
+        return self.head(torch.relu(self.users(tokens[:, 0]) + self.items(tokens)))
+
+
+def test_the_operators_trace_into_one_graph_and_compile():
+    model = quantize_(Recommender(), "int4:group=32").requires_grad_(False)
+    graphs = []
+
+    def recording(graph, inputs):
+        graphs.append(graph.code)
+        return torch._inductor.compile(graph, inputs)
+
+    compiled = torch.compile(model, backend=recording, fullgraph=True)
+    for tokens in (TOKENS, TOKENS.repeat(3, 1)):
+        assert torch.equal(compiled(tokens), model(tokens))
+    for name in ("embedding", "embedding_bag", "linear"):
+        assert f"torch.ops.lowbit.{name}(" in graphs[0]
+
+
+def test_the_operators_keep_pytorchs_rules():
+    weights = Linear(lowbit.quantize(torch.randn(32, 64), "int4")).weight.arguments()
+    checks = ("test_schema", "test_faketensor", "test_autograd_registration")
+    for name, given in {
+        "linear": (torch.randn(2, 3, 64, requires_grad=True), torch.randn(32), "int8"),
+        "embedding": (TOKENS, torch.bfloat16),
+        "embedding_bag": (TOKENS[0], torch.tensor([0, 3]), None, "max", False, 1, torch.float32),
+    }.items():
+        operator = getattr(torch.ops.lowbit, name).default
+        assert set(
+            torch.library.opcheck(operator, (*given, *weights), test_utils=checks).values()
+        ) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("has_last", [False, True])
+def test_bags_are_torchs(mode, has_last):
+    q = lowbit.quantize(torch.randn(10, 40), "fbgemm")
+    options = {"mode": mode, "include_last_offset": has_last, "padding_idx": -9}
+    theirs, ours = (
+        nn.EmbeddingBag.from_pretrained(values_of(q), **options),
+        EmbeddingBag(q, **options),
+    )
+    listed = (TOKENS[0], torch.tensor([0, 3, 3, 8]), torch.randn(8) if mode == "sum" else None)
+    for given in (listed, (TOKENS,)):
+        torch.testing.assert_close(ours(*given), theirs(*given))
+
+
+def test_gradients_pass_through_a_linear_layer():
+    q = lowbit.quantize(torch.randn(32, 64), "int8")
+    layer, x = Linear(q, nn.Parameter(torch.zeros(32))), torch.randn(5, 64, requires_grad=True)
+    layer(x).sum().backward()
+    torch.testing.assert_close(x.grad, values_of(q).sum(0).expand(5, 64))
+    torch.testing.assert_close(layer.bias.grad, torch.full((32,), 5.0))
+
+
+def test_a_change_of_dtype_reaches_results_and_not_bytes():
+    q = lowbit.quantize(torch.randn(10, 64), "torchao")
+    assert torch.equal(Embedding(q).bfloat16()(TOKENS), values_of(q)[TOKENS].bfloat16())
+    assert logits(quantize_(language_model("llama").bfloat16(), "int8")).dtype == torch.bfloat16
+
+
+def test_what_cannot_be_quantized_is_left_whole():
+    attention = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True)
+    model = nn.Sequential(nn.Linear(33, 32), attention, nn.Linear(32, 32), nn.Linear(32, 32)).eval()
+    with pytest.warns(UserWarning, match=r"0.weight \[32, 33\]"):
+        quantize_(model, "q4_0", filter_fn=lambda module, name: name != "3")
+    assert [name for name, module in model.named_modules() if isinstance(module, Linear)] == ["2"]
+    with torch.no_grad():
+        assert model(torch.randn(1, 3, 33)).shape == (1, 3, 32)
+
+    tied = quantize_(language_model("gpt2"), "int8", filter_fn=lambda _, name: name != "lm_head")
+    assert tied.lm_head.weight is tied.transformer.wte.weight
+
+    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32))
+    model[1].weight.data[2, 3] = torch.nan
+    with pytest.raises(lowbit.Error, match=r"1.weight: .*x\[2, 3\] is NaN"):
+        quantize_(model, "int4")
+    assert type(model[0]) is nn.Linear
+
+
+def test_bad_input_raises():
+    q = lowbit.quantize(torch.randn(10, 64), "int4")
+    for cause, call in {
+        "63 columns": lambda: Linear(q)(torch.randn(2, 63)),
+        "float64": lambda: Linear(q)(torch.randn(2, 64).double()),
+        "but table has 10 rows": lambda: Embedding(q)(torch.tensor([10])),
+        "a list with offsets": lambda: EmbeddingBag(q)(torch.tensor([1])),
+    }.items():
+        with pytest.raises(lowbit.Error, match=cause):
+            call()
