@@ -75,8 +75,10 @@ lowbit_add_objects(lowbit_baseline
   src/runtime/isas.cpp
   src/runtime/module.cpp
   src/runtime/thread_pool.cpp
+  src/runtime/usable_cpus.cpp
   src/selftest/cases.cpp
-  src/selftest/trial.cpp)
+  src/selftest/trial.cpp
+  src/text.cpp)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
 include(cmake/isas.cmake)

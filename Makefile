@@ -13,6 +13,8 @@ UPSTREAM := build/upstream
 SIMDE := build/simde
 ARM_PYTHON := build/arm-python
 NEED := scripts/need-packages
+PYTEST := LOWBIT_SHIMS=build/dev/tests/simt $(VENV)/bin/python -m pytest
+FUZZ_SECONDS ?= 600
 
 # The wheel, the tests and the GPU build each compile the core, and with these only the first does.
 export CXX
@@ -21,15 +23,22 @@ export CCACHE_DIR := $(CURDIR)/build/ccache
 export CCACHE_BASEDIR := $(CURDIR)
 STRICT := -DLOWBIT_WERROR=ON
 
-.PHONY: demo test lint sanitize isas differential bench bench-matmul bench-embedding bench-accuracy bench-hosts hosts \
-  gpu gpu-check gpu-inspect fixtures format tools test-tools package upstream dev bench-programs clean
+.PHONY: demo test large lint sanitize tsan fuzz isas differential hosts gpu gpu-check gpu-inspect \
+  bench bench-matmul bench-embedding bench-accuracy bench-hosts bench-programs chart fixtures freeze \
+  format tools test-tools shared-tools package upstream dev clean
 
 demo: package
 	$(VENV)/bin/python bindings/examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: dev package
 	ctest --preset dev --parallel $$(nproc)
-	LOWBIT_SHIMS=build/dev/tests/simt $(VENV)/bin/python -m pytest
+	$(PYTEST)
+
+large: dev package
+	$(PYTEST) -m large
+
+freeze: dev package
+	LOWBIT_MODULE_PATH=build/dev/tests/simt/sm_89 $(VENV)/bin/python tests/compat/freeze.py build/dev
 
 tools:
 	@$(NEED) g++ cmake ninja-build python3 python3-venv ca-certificates
@@ -62,7 +71,7 @@ upstream: package $(UPSTREAM)/installed
 differential: upstream
 	$(UPSTREAM)/bin/python -m pytest tests/differential
 
-EXECUTORCH = $(firstword $(wildcard $(CURDIR)/$(UPSTREAM)/lib/python*/site-packages/executorch))
+EXECUTORCH = $(shell echo $(CURDIR)/$(UPSTREAM)/lib/python*/site-packages/executorch)
 
 # lowbit inside other people's programs: the real ones.
 hosts: test-tools upstream $(GGML)/installed
@@ -71,19 +80,29 @@ hosts: test-tools upstream $(GGML)/installed
 	cmake --build --preset dev
 	build/dev/tests/ggml_tests --gtest_brief=1
 	LOWBIT_BUILD=build/dev $(VENV)/bin/python -m pytest tests/hosts/test_install.py
-	LOWBIT_BUILD=build/dev $(UPSTREAM)/bin/python -m pytest tests/hosts --ignore tests/hosts/test_install.py
+	LOWBIT_BUILD=build/dev $(UPSTREAM)/bin/python -m pytest tests/hosts --ignore tests/hosts/test_install.py \
+	  -W ignore::DeprecationWarning -W ignore::FutureWarning
 
 test-tools: tools
-	@$(NEED) ccache libgtest-dev catch2 binutils libdnnl-dev libboost-context-dev
+	@$(NEED) ccache libgtest-dev catch2 binutils libdnnl-dev libboost-context-dev zlib1g-dev abigail-tools
+
+shared-tools: test-tools $(VENV)/installed $(SIMDE)/installed
 
 dev: test-tools
 	cmake --preset dev
 	cmake --build --preset dev
 
-sanitize: test-tools
-	cmake --preset sanitize
-	cmake --build --preset sanitize
-	ctest --preset sanitize --parallel $$(nproc)
+sanitize tsan: test-tools
+	@$(NEED) clang libclang-rt-dev
+	cmake --preset $@ -DLOWBIT_FUZZ_SECONDS=10
+	cmake --build --preset $@
+	ctest --preset $@ --parallel $$(nproc)
+
+fuzz: test-tools
+	@$(NEED) clang libclang-rt-dev
+	cmake --preset sanitize -DLOWBIT_FUZZ_SECONDS=$(FUZZ_SECONDS)
+	cmake --build --preset sanitize --target fuzz_arguments fuzz_names fuzz_tuning
+	ctest --preset sanitize --parallel $$(nproc) -L fuzz --verbose
 
 $(SIMDE)/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(SIMDE) -c conda-forge simde=0.8.2
@@ -128,18 +147,21 @@ $(CUDA_TOOLS)/installed:
 gpu-inspect: gpu package $(CUDA_TOOLS)/installed
 	PATH="$(CURDIR)/$(CUDA_TOOLS)/bin:$$PATH" $(VENV)/bin/python -m pytest tests/gpu
 
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cpp')
+# A release's header was checked when it was copied.
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cpp' \
+  ':!tests/compat/*/lowbit.h')
 
-# clang-tidy reads the GPU kernels as the shim compiles them.
-lint: $(VENV)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed | test-tools
-	@$(NEED) clang clang-format clang-tidy libomp-dev git
+# clang-tidy reads the GPU kernels as the shim compiles them. mypy takes PyTorch's types from upstream.
+lint: shared-tools $(UPSTREAM)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed
+	@$(NEED) clang clang-format clang-tidy libclang-rt-dev libomp-dev git g++-aarch64-linux-gnu
 	@clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/mypy
+	PYTHONPATH=$(dir $(EXECUTORCH)) $(VENV)/bin/mypy
 	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_ONE_SHIM=ON $(PEERS) \
-	  -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML_SOURCE)/ggml -DLOWBIT_CUDA=ON -DLOWBIT_GPU_CHECK=ON >/dev/null
-	@printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build/lint
+	  -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML_SOURCE)/ggml -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH) \
+	  -DLOWBIT_CUDA=ON -DLOWBIT_GPU_CHECK=ON '-DLOWBIT_WITHOUT_ISAS=avx_vnni;avx512' >/dev/null
+	@scripts/tidy build/lint $(SIMDE) $(SOURCES)
 
 format: $(VENV)/installed
 	@$(NEED) clang-format git
@@ -165,7 +187,7 @@ $(ONEDNN)/installed:
 	touch $@
 
 bench-programs: $(GGML)/installed $(ONEDNN)/installed
-	cmake --preset release -B build/bench -G Ninja $(PEERS) \
+	cmake --preset release -B build/bench -G Ninja $(PEERS) $(STRICT) \
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
@@ -176,6 +198,9 @@ bench-hosts: bench-programs upstream
 	build/bench/bench/ggml_graph
 	$(UPSTREAM)/bin/python bench/language_model.py /usr/share/dictd/devil.dict.dz
 	GLOO_SOCKET_IFNAME=lo $(UPSTREAM)/bin/torchrun --nproc-per-node=2 --master-addr=127.0.0.1 bench/sharded.py
+
+chart: $(VENV)/installed
+	$(VENV)/bin/python bench/chart.py
 
 bench-accuracy: package $(GGML)/installed
 	$(VENV)/bin/python bench/accuracy.py
@@ -190,6 +215,7 @@ bench-embedding: bench-programs upstream
 	$(UPSTREAM)/bin/python bench/embedding.py
 	$(UPSTREAM)/bin/python bench/conversion.py
 	build/bench/bench/lookup
+	$(VENV)/bin/python bench/scaling.py
 
 fixtures: $(UPSTREAM)/installed
 	$(UPSTREAM)/bin/python tests/fixtures/generate.py

@@ -164,7 +164,7 @@ Schedule schedule_convert(const ChunkOperations& operations, const ConvertProble
 
 int64_t prepare_convert(const ChunkOperations& operations, const ConvertProblem& p,
                         uint8_t* workspace, int64_t begin, int64_t end) {
-  return find_peaks(p.source.rows, workspace, begin, end, [&](int64_t row) {
+  return find_peaks(p.source, workspace, begin, end, [&](int64_t row) {
     float peak = 0;
     float values[kConvertedCols];
     for (int64_t col = 0; col < p.source.cols; col += kConvertedCols) {

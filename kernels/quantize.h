@@ -25,8 +25,9 @@ LOWBIT_HOST_INLINE Schedule schedule_bands(const Matrix& out, const QuantizeOpti
 }
 
 template <class PeakOfRow>
-LOWBIT_HOST_INLINE int64_t find_peaks(int64_t rows, uint8_t* workspace, int64_t begin, int64_t end,
-                                      PeakOfRow peak_of_row) {
+LOWBIT_HOST_INLINE int64_t find_peaks(const Matrix& matrix, uint8_t* workspace, int64_t begin,
+                                      int64_t end, PeakOfRow peak_of_row) {
+  const int64_t rows = matrix.cols > 0 ? matrix.rows : 0;
   for (int64_t part = begin; part < end; ++part) {
     float peak = 0;
     const int64_t last = part_start(rows, kPeakParts, part + 1);
@@ -61,7 +62,7 @@ struct Quantize {
   }
 
   static int64_t prepare(const QuantizeProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
-    return find_peaks(p.x.rows, workspace, begin, end,
+    return find_peaks(p.out, workspace, begin, end,
                       [&](int64_t row) { return Bands::peak_of(p.x, row); });
   }
 

@@ -55,8 +55,9 @@ void store_scale(const Format& format, float scale, uint8_t* place) {
   if (format.scales == Scales::kE4m3) {
     *place = to_fp8(fp8_type(Elements::kE4m3), scale * undoubling);
   } else if (format.scales == Scales::kExponent) {
-    const int exponent = scale == 0 ? 0 : std::ilogb(double(scale) * undoubling) + 127;
-    *place = is_finite(scale) ? uint8_t(clamp(exponent, 0, 255)) : 255;
+    // That of 0 is very low, and that of an Inf very high.
+    const int exponent = is_nan(scale) ? 128 : std::ilogb(double(scale) * undoubling);
+    *place = uint8_t(clamp(exponent, -127, 128) + 127);
   } else {
     store_float(format.scale_dtype, place, 0,
                 format.scales == Scales::kReciprocal ? 1 / scale : scale);

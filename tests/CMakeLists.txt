@@ -6,6 +6,8 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
+string(REGEX MATCH -fsanitize is_sanitized "${CMAKE_CXX_FLAGS}")
+
 # The kernel tests are built from the library's own objects, so that they can walk its lists. They
 # are not compiled for speed: their time is spent in the library, or in the compiler.
 add_library(unit_objects OBJECT
@@ -15,9 +17,11 @@ add_library(unit_objects OBJECT
   unit/decode_test.cpp
   unit/detection_test.cpp
   unit/matmul_test.cpp
+  unit/property_test.cpp
   unit/quantize_test.cpp
   unit/runtime_test.cpp
   unit/selection_test.cpp
+  unit/usable_cpus_test.cpp
   unit/wrapper_test.cpp)
 target_include_directories(unit_objects PRIVATE ${PROJECT_SOURCE_DIR}/bindings/cpp)
 target_compile_options(unit_objects PRIVATE -O1)
@@ -34,7 +38,7 @@ foreach(shard RANGE 3)
     ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
 endforeach()
 
-if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+if(NOT is_sanitized)
   foreach(isa IN LISTS lowbit_isas ITEMS scalar)
     add_test(NAME symbols_${isa} COMMAND_EXPAND_LISTS COMMAND ${CMAKE_COMMAND} -E env NM=${CMAKE_NM}
       ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${PROJECT_SOURCE_DIR}/include/lowbit/lowbit.h
@@ -46,6 +50,8 @@ if(CMAKE_CROSSCOMPILING)
 endif()
 
 find_package(Catch2 REQUIRED)
+find_package(ZLIB REQUIRED)
+
 # The ABI tests do not link the library: they reach it through dlopen, as a stranger would.
 add_executable(abi_tests
   abi/exec_test.cpp
@@ -68,7 +74,16 @@ if(LOWBIT_SIMDE_ROOT)
   add_subdirectory(simde)
   add_subdirectory(bochs)
 endif()
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  add_subdirectory(fuzz)
+endif()
+add_subdirectory(process)
 add_subdirectory(simt)
+
+# abidiff reads the entry points' types from their debugging information.
+file(GLOB entry_points ${PROJECT_SOURCE_DIR}/src/api/*.cpp)
+set_source_files_properties(${entry_points} TARGET_DIRECTORY lowbit_baseline
+  PROPERTIES COMPILE_OPTIONS "-g;$<$<CXX_COMPILER_ID:GNU>:-fno-var-tracking>")
 
 if(TARGET quickstart)
   add_test(NAME quickstart COMMAND quickstart)

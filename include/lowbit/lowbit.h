@@ -10,14 +10,18 @@
  *             then fill it in: zero always means "default". A shorter struct is read as if
  *             zero-extended; a longer one is refused unless the unknown tail is all zero.
  *             The other structs are frozen.
- *   Memory    The caller owns every buffer. No pointer needs any alignment. An output must not
+ *   Memory    The caller owns every buffer. No buffer needs any alignment. An output must not
  *             share a byte with any other buffer of the call. Buffers are borrowed until the work
  *             ends: on return for a CPU, in stream order for a GPU.
  *   GPUs      A call only enqueues work on its stream: it never waits, so it may be captured in a
  *             graph. Buffers and tensors are in the device's memory; structs are in the host's. A
  *             bad value in the data is skipped, and reported by the next lowbit_synchronize.
- *   Threads   Handles are immutable, so any number of threads may use one at once. Results never
- *             depend on the number of threads or slices.
+ *   Threads   Any number of threads may use a handle at once, and so may a forked child if it is a
+ *             CPU's. A kernel's results do not depend on the number of threads or slices, nor on
+ *             the caller's rounding, flush-to-zero or trap modes, which are left as they were.
+ *   Limits    A matrix has at most 2^56 elements, and a buffer spans at most 2^56 bytes.
+ *
+ * docs/compatibility.md says what every later release keeps.
  */
 #ifndef LOWBIT_LOWBIT_H
 #define LOWBIT_LOWBIT_H
@@ -70,14 +74,15 @@ LOWBIT_API const char *lowbit_status_name(lowbit_status status);
 
 /* ---- Plain matrices -------------------------------------------------------------------------- */
 
-enum { /* dtype */
-       LOWBIT_F32 = 1,
-       LOWBIT_F16 = 2,
-       LOWBIT_BF16 = 3,
-       LOWBIT_I32 = 4,
-       LOWBIT_I64 = 5,
-       LOWBIT_U8 = 6,
-       LOWBIT_I8 = 7
+/* dtype: the type of an element */
+enum {
+  LOWBIT_F32 = 1,
+  LOWBIT_F16 = 2,
+  LOWBIT_BF16 = 3,
+  LOWBIT_I32 = 4,
+  LOWBIT_I64 = 5,
+  LOWBIT_U8 = 6,
+  LOWBIT_I8 = 7
 };
 
 /* A row-major matrix on the context's device. A list is one row. Where an argument is optional,
@@ -97,17 +102,14 @@ typedef struct lowbit_dense {
 /* A device, the kernels that can run on it, and default threads. */
 typedef struct lowbit_context lowbit_context;
 
-enum { /* device */
-       LOWBIT_DEVICE_CPU = 1,
-       LOWBIT_DEVICE_CUDA = 2,
-       LOWBIT_DEVICE_ROCM = 3
-};
+/* device: the kind of processor */
+enum { LOWBIT_DEVICE_CPU = 1, LOWBIT_DEVICE_CUDA = 2, LOWBIT_DEVICE_ROCM = 3 };
 
 typedef struct lowbit_context_desc {
   uint64_t struct_size;
   int32_t device;       /* default: LOWBIT_DEVICE_CPU */
   int32_t device_index; /* which GPU; 0 for the CPU */
-  int32_t threads;      /* counting the caller, at most 1024; default: the CPUs it may run on */
+  int32_t threads;      /* counting the caller, at most 1024; default: by affinity and cgroups */
   int32_t reserved;
 
   /* Hides wider instruction sets: "scalar"; "avx2", "avx_vnni" or "avx512"; "neon", "dotprod" or
@@ -126,7 +128,7 @@ typedef struct lowbit_context_desc {
 
 /* Makes a context and starts its threads. `desc` may be NULL for the defaults.
  *
- * The environment is read here and nowhere else:
+ * The environment is read here and in lowbit_device_count, and never by a setuid program:
  *   LOWBIT_MAX_ISA, LOWBIT_TUNING_TABLE, LOWBIT_MODULE_PATH   see above
  *   LOWBIT_KERNEL     kernel names, separated by commas; each is forced for its own operation
  *   LOWBIT_VERBOSE=1  every selection is explained on stderr
@@ -135,7 +137,8 @@ typedef struct lowbit_context_desc {
 LOWBIT_API lowbit_status lowbit_context_create(const lowbit_context_desc *desc,
                                                lowbit_context **context, lowbit_error *error);
 
-/* Stops the threads and frees the context. No call may be using it. NULL is allowed. */
+/* Stops the threads and frees the context. No call may be using it. NULL is allowed. Destroy every
+ * context before the library is unloaded. */
 LOWBIT_API void lowbit_context_destroy(lowbit_context *context);
 
 /* How many threads a call may use, counting the caller; 0 for NULL. */
@@ -148,7 +151,7 @@ LOWBIT_API const char *lowbit_context_device_name(const lowbit_context *context)
 /* The name of the index-th kernel that the context can run, or NULL past the last. A name is
  * static and starts with its operation, as in "matmul.i8_tiles.avx2". To learn why a kernel is
  * passed over for some arguments, force it (lowbit_exec.kernel) in a query and read the error. */
-LOWBIT_API const char *lowbit_context_kernel(const lowbit_context *context, int64_t index);
+LOWBIT_API const char *lowbit_context_kernel_name(const lowbit_context *context, int64_t index);
 
 /* How many devices there are of the kind that `desc` names. If there is no module or no driver, the
  * count is 0 and the status LOWBIT_DEVICE_UNAVAILABLE, with the reason. */
@@ -191,36 +194,38 @@ LOWBIT_API lowbit_status lowbit_selftest(lowbit_context *context, const lowbit_s
 /* How values are laid out in bytes. docs/formats.md draws each one. */
 typedef struct lowbit_format lowbit_format;
 
-enum { /* scheme */
-       LOWBIT_SCHEME_INT = 1,
-       LOWBIT_SCHEME_TORCHAO = 2,
-       LOWBIT_SCHEME_FBGEMM = 3,
-       LOWBIT_SCHEME_DEEPSPEED = 4,
-       LOWBIT_SCHEME_MX4 = 5,
-       LOWBIT_SCHEME_FP8_E4M3 = 6,
-       LOWBIT_SCHEME_FP8_E4M3FNUZ = 7,
-       LOWBIT_SCHEME_FP8_E5M2 = 8,
-       LOWBIT_SCHEME_EXECUTORCH = 9,
-       LOWBIT_SCHEME_MXFP4 = 10,
-       LOWBIT_SCHEME_MXFP8_E4M3 = 11,
-       LOWBIT_SCHEME_MXFP8_E5M2 = 12,
-       LOWBIT_SCHEME_NVFP4 = 13,
-       LOWBIT_SCHEME_Q4_0 = 14,
-       LOWBIT_SCHEME_Q4_1 = 15,
-       LOWBIT_SCHEME_Q5_0 = 16,
-       LOWBIT_SCHEME_Q8_0 = 17,
-       LOWBIT_SCHEME_Q4_K = 18,
-       LOWBIT_SCHEME_Q5_K = 19,
-       LOWBIT_SCHEME_Q6_K = 20,
-       LOWBIT_SCHEME_GGUF_MXFP4 = 21
+/* scheme: the name of a format, without its keys */
+enum {
+  LOWBIT_SCHEME_INT = 1,
+  LOWBIT_SCHEME_TORCHAO = 2,
+  LOWBIT_SCHEME_FBGEMM = 3,
+  LOWBIT_SCHEME_DEEPSPEED = 4,
+  LOWBIT_SCHEME_MX4 = 5,
+  LOWBIT_SCHEME_FP8_E4M3 = 6,
+  LOWBIT_SCHEME_FP8_E4M3FNUZ = 7,
+  LOWBIT_SCHEME_FP8_E5M2 = 8,
+  LOWBIT_SCHEME_EXECUTORCH = 9,
+  LOWBIT_SCHEME_MXFP4 = 10,
+  LOWBIT_SCHEME_MXFP8_E4M3 = 11,
+  LOWBIT_SCHEME_MXFP8_E5M2 = 12,
+  LOWBIT_SCHEME_NVFP4 = 13,
+  LOWBIT_SCHEME_Q4_0 = 14,
+  LOWBIT_SCHEME_Q4_1 = 15,
+  LOWBIT_SCHEME_Q5_0 = 16,
+  LOWBIT_SCHEME_Q8_0 = 17,
+  LOWBIT_SCHEME_Q4_K = 18,
+  LOWBIT_SCHEME_Q5_K = 19,
+  LOWBIT_SCHEME_Q6_K = 20,
+  LOWBIT_SCHEME_GGUF_MXFP4 = 21
 };
 
-enum { /* group_size, besides a number of columns */
-       LOWBIT_GROUP_ROW = -1,
-       LOWBIT_GROUP_TENSOR = -2, /* FP8 only, like the next */
-       LOWBIT_GROUP_128X128 = -3
+/* group_size, besides a number of columns */
+enum {
+  LOWBIT_GROUP_ROW = -1,
+  LOWBIT_GROUP_TENSOR = -2, /* FP8 only, like the next */
+  LOWBIT_GROUP_128X128 = -3
 };
-enum { LOWBIT_NO = 1, LOWBIT_YES = 2 };                   /* a switch whose default varies */
+enum { LOWBIT_YES = 1, LOWBIT_NO = 2 };                   /* a switch whose default may be either */
 enum { LOWBIT_PARAMS_BACK = 1, LOWBIT_PARAMS_FRONT = 2 }; /* where a row keeps scale and bias */
 enum { LOWBIT_ALONG_ROW = 1, LOWBIT_ALONG_COLUMN = 2 };   /* which way a group runs */
 
@@ -261,11 +266,12 @@ LOWBIT_API const char *lowbit_format_name(const lowbit_format *format);
 LOWBIT_API lowbit_status lowbit_format_describe(const lowbit_format *format,
                                                 lowbit_format_desc *desc, lowbit_error *error);
 
-enum { /* role */
-       LOWBIT_PLANE_DATA = 1,
-       LOWBIT_PLANE_SCALES = 2,
-       LOWBIT_PLANE_ZEROS = 3,       /* zero points; for DeepSpeed, the minimums */
-       LOWBIT_PLANE_TENSOR_SCALE = 4 /* nvfp4's one f32; a tensor without it has a scale of 1 */
+/* role: what a plane holds */
+enum {
+  LOWBIT_PLANE_DATA = 1,
+  LOWBIT_PLANE_SCALES = 2,
+  LOWBIT_PLANE_ZEROS = 3,       /* zero points; for DeepSpeed, the minimums */
+  LOWBIT_PLANE_TENSOR_SCALE = 4 /* nvfp4's one f32; a tensor without it has a scale of 1 */
 };
 
 /* Gives the shape, dtype, unpadded stride and size of one plane of a [rows, cols] tensor, leaving
@@ -330,7 +336,8 @@ typedef struct lowbit_exec {
   void *stream; /* a cudaStream_t or hipStream_t; NULL on a CPU */
 
   /* Scratch memory of at least the size that the query gave. Its contents do not matter. With it,
-   * the call allocates nothing. Calls that run at once each need their own. */
+   * the call allocates nothing but prepack's handle, a refusal, and a forked child's new threads.
+   * Calls that run at once each need their own. */
   void *workspace;
   uint64_t workspace_bytes;
 
@@ -357,7 +364,7 @@ typedef struct lowbit_plan {
   const char *kernel;       /* static */
   uint64_t workspace_bytes; /* the same for any number of threads */
   uint64_t output_bytes;    /* the buffer that lowbit_prepack needs; otherwise 0 */
-  double nanoseconds;       /* a rough guess for one thread, by which kernels are ranked */
+  double estimated_ns;      /* a rough guess for one thread, by which kernels are ranked */
   int32_t is_tuned;         /* 1 if a tuning table chose the kernel, and not that guess */
   int32_t reserved;
 } lowbit_plan;
@@ -381,13 +388,14 @@ enum {
   LOWBIT_SEARCH_MSE = 2   /* by trials, for the least squared error; never worse. On a CPU only */
 };
 
-enum { /* recipe: which of upstream's ways to choose a scale; docs/formats.md has the formulas */
-       LOWBIT_RECIPE_TRITON = 1,           /* FP8; the default */
-       LOWBIT_RECIPE_TORCH = 2,            /* FP8 */
-       LOWBIT_RECIPE_CUDA = 3,             /* FP8 */
-       LOWBIT_RECIPE_ASYMMETRIC = 4,       /* torchao; the default with zeros, and needs them */
-       LOWBIT_RECIPE_SYMMETRIC = 5,        /* torchao; the default without zeros */
-       LOWBIT_RECIPE_SYMMETRIC_NO_CLIP = 6 /* torchao, from 2 bits */
+/* recipe: which of upstream's ways to choose a scale; docs/formats.md has the formulas */
+enum {
+  LOWBIT_RECIPE_TRITON = 1,           /* FP8; the default */
+  LOWBIT_RECIPE_TORCH = 2,            /* FP8 */
+  LOWBIT_RECIPE_CUDA = 3,             /* FP8 */
+  LOWBIT_RECIPE_ASYMMETRIC = 4,       /* torchao; the default with zeros, and needs them */
+  LOWBIT_RECIPE_SYMMETRIC = 5,        /* torchao; the default without zeros */
+  LOWBIT_RECIPE_SYMMETRIC_NO_CLIP = 6 /* torchao, from 2 bits */
 };
 
 typedef struct lowbit_quantize_args {
@@ -463,10 +471,10 @@ LOWBIT_API lowbit_status lowbit_convert_query(lowbit_context *context,
 
 /* ---- Lookup ---------------------------------------------------------------------------------- */
 
-enum { /* bad_indices: what an index outside [-1, rows) does. It is never followed. */
-       LOWBIT_BAD_INDICES_FAIL =
-           1, /* LOWBIT_OUT_OF_RANGE, with its place as the position; default */
-       LOWBIT_BAD_INDICES_SKIP = 2 /* it is left out of its bag, or gives a row of zeros */
+/* bad_indices: what an index outside [-1, rows) does. It is never followed. */
+enum {
+  LOWBIT_BAD_INDICES_FAIL = 1, /* LOWBIT_OUT_OF_RANGE, with its place as the position; default */
+  LOWBIT_BAD_INDICES_SKIP = 2  /* it is left out of its bag, or gives a row of zeros */
 };
 
 typedef struct lowbit_embedding_args {
@@ -508,11 +516,12 @@ typedef struct lowbit_feature {
   int32_t reserved;
 } lowbit_feature;
 
-enum {                          /* pooling */
-       LOWBIT_POOLING_SUM = 1,  /* the default */
-       LOWBIT_POOLING_MEAN = 2, /* the sum, over the number of indices that were not left out */
-       LOWBIT_POOLING_MAX = 3,  /* by column; a NaN wins */
-       LOWBIT_POOLING_NONE = 4  /* a sequence: one row of output for each index */
+/* pooling: how the rows of a bag become one */
+enum {
+  LOWBIT_POOLING_SUM = 1,  /* the default */
+  LOWBIT_POOLING_MEAN = 2, /* the sum, over the number of indices that were not left out */
+  LOWBIT_POOLING_MAX = 3,  /* by column; a NaN wins */
+  LOWBIT_POOLING_NONE = 4  /* a sequence: one row of output for each index */
 };
 
 typedef struct lowbit_embedding_bag_args {
@@ -556,11 +565,11 @@ LOWBIT_API lowbit_status lowbit_embedding_bag_query(lowbit_context *context,
 
 /* ---- Matmul ---------------------------------------------------------------------------------- */
 
-enum {                               /* activations: what is done to x before it is multiplied */
-       LOWBIT_ACTIVATIONS_FLOAT = 1, /* nothing; the default */
-       LOWBIT_ACTIVATIONS_INT8 =
-           2,                     /* rounded to [-127, 127], with a scale per row and 32 columns */
-       LOWBIT_ACTIVATIONS_FP8 = 3 /* quantized rowwise to the weights' own FP8 type */
+/* activations: what is done to x before it is multiplied */
+enum {
+  LOWBIT_ACTIVATIONS_FLOAT = 1, /* nothing; the default */
+  LOWBIT_ACTIVATIONS_INT8 = 2,  /* rounded to [-127, 127], with a scale per row and 32 columns */
+  LOWBIT_ACTIVATIONS_FP8 = 3    /* quantized rowwise to the weights' own FP8 type */
 };
 
 typedef struct lowbit_matmul_args {
@@ -572,9 +581,8 @@ typedef struct lowbit_matmul_args {
   lowbit_dense out;                 /* [M, N], f32, f16 or bf16 */
   const lowbit_exec *exec;
   int32_t activations;
-  float scale_ub; /* LOWBIT_ACTIVATIONS_FP8 only: as in lowbit_quantize_args, for x */
-  int32_t
-      batch_invariant; /* 1: a row of out has the same bits whatever M is, at some cost in speed */
+  float scale_ub;          /* LOWBIT_ACTIVATIONS_FP8 only: as in lowbit_quantize_args, for x */
+  int32_t batch_invariant; /* 1: a row of out has the same bits whatever M is; may be slower */
   int32_t reserved;
 } lowbit_matmul_args;
 
@@ -588,8 +596,8 @@ typedef struct lowbit_matmul_args {
  * it is int8 without zeros, in groups of a multiple of 32 or a row. With integer activations,
  * DeepSpeed's weights are taken as code / scale + minimum, not rounded to their scales' type.
  *
- * oneDNN's kernel allocates, so a call with a workspace, a parallel_for or a slice never gets it.
- */
+ * oneDNN's kernel allocates, so a call with a workspace, a parallel_for or a slice gets another,
+ * whose last bits may differ. With batch_invariant no call gets it. */
 LOWBIT_API lowbit_status lowbit_matmul(lowbit_context *context, const lowbit_matmul_args *args,
                                        lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_matmul_query(lowbit_context *context,

@@ -7,7 +7,15 @@
 // A function that files built with different ISA flags share must never be emitted on its own: the
 // linker could keep the AVX2 copy and hand it to baseline code. The same goes for std::min and its
 // kin, hence the twins below. tests/check_symbols.sh holds the build to this.
+//
+// LOWBIT_QUICK_COMPILE is for builds that only tests run, where forcing costs many minutes.
+#ifdef LOWBIT_QUICK_COMPILE
+#define LOWBIT_HOST_INLINE inline
+#define LOWBIT_FLATTEN
+#else
 #define LOWBIT_HOST_INLINE inline __attribute__((always_inline))
+#define LOWBIT_FLATTEN __attribute__((flatten))
+#endif
 
 // The same, for a function that GPU kernels may call too.
 #if defined(__CUDACC__) || defined(__HIP__)
@@ -31,7 +39,7 @@
 #if defined(LOWBIT_ON_GPU)
 #define LOWBIT_UNROLL _Pragma("unroll")
 #define LOWBIT_NO_UNROLL _Pragma("unroll 1")
-#elif defined(__CUDACC__)
+#elif defined(__CUDACC__) || defined(LOWBIT_QUICK_COMPILE)
 #define LOWBIT_UNROLL
 #define LOWBIT_NO_UNROLL
 #else

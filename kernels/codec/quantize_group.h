@@ -18,7 +18,8 @@ LOWBIT_INLINE int64_t band_rows(const Matrix& out) {
 }
 
 LOWBIT_INLINE int64_t band_count(const Matrix& out) {
-  return out.groups == 0 ? 0 : ceil_div(out.rows, band_rows(out));
+  const bool has_bytes = out.format.group == kGroupIsTensor ? out.cols > 0 : out.groups > 0;
+  return has_bytes ? ceil_div(out.rows, band_rows(out)) : 0;
 }
 
 LOWBIT_INLINE Region region_of(const Matrix& out, int64_t top, int64_t group) {

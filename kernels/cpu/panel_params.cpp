@@ -30,7 +30,7 @@ PieceParams::PieceParams(const Matrix& matrix, const Piece& piece) {
   const int64_t groups = group_at(matrix, piece.col + piece.count - 1) + 1 - first;
   if (matrix.group_shift >= 0) {
     // A piece starts where a group does, unless it lies within one.
-    const int shift = min(matrix.group_shift, 15) - 4;
+    const int shift = clamp(matrix.group_shift, 4, 15) - 4;
     const auto last = uint16_t(groups - 1);
     for (uint16_t half = 0; half < kChunkHalves; ++half) {
       starts_[half] = uint16_t(min(uint16_t(half >> shift), last) * kPanelRows);

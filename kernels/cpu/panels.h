@@ -23,9 +23,11 @@ LOWBIT_INLINE Operands operands_of(const Format& format) {
 }
 
 // The operand that stands for 0 if the format has no offsets, and is in the middle if it has.
+// FBGEMM gives a constant row a scale of 1 and codes of 0, which must add exactly nothing to its
+// bias.
 LOWBIT_INLINE int middle_operand(const Format& format) {
   if (format.elements == Elements::kE2m1) return kE2m1Zero;
-  return format.is_unsigned ? 0 : 1 << (format.bits - 1);
+  return format.is_unsigned || format.layout == Layout::kFbgemm ? 0 : 1 << (format.bits - 1);
 }
 
 template <Operands Kind>

@@ -26,8 +26,8 @@ struct VectorValues {
     return stats_of(x, region.top, region.left, region.right);
   }
 
-  __attribute__((flatten, noinline)) void measure(const Region& region, const Grids& grids,
-                                                  GridResiduals& residuals) const {
+  LOWBIT_FLATTEN __attribute__((noinline)) void measure(const Region& region, const Grids& grids,
+                                                        GridResiduals& residuals) const {
     for (int64_t first = 0; first < kGrids; first += kLanes) {
       const auto step = load<F32>(grids.step + first);
       const auto base = load<F32>(grids.base + first);
@@ -47,8 +47,7 @@ struct VectorValues {
 
 }  // namespace
 
-__attribute__((flatten)) Encoder fit_by_search(const QuantizeProblem& p, int64_t row,
-                                               int64_t group) {
+LOWBIT_FLATTEN Encoder fit_by_search(const QuantizeProblem& p, int64_t row, int64_t group) {
   return with_public_codec(p.out.format, [&]<class Codec>(CodecTag<Codec>) {
     if constexpr (kHasEvenSteps<Codec>) {
       return fit_group<Codec>(VectorValues{p.x}, p.out, p.options, row, group);

@@ -2,15 +2,21 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <exception>
 #include <iterator>
 #include <new>
-#include <system_error>
 
 namespace lowbit {
 namespace {
 
 // Anything larger is an uninitialized field, and reading that far would be a fault of its own.
 constexpr uint64_t kLargestStruct = 4096;
+
+// Where the C++ runtime came in by dlopen, a thread's first exception allocates its record of them,
+// and ends the process if it cannot. Asking here spares the thread that loads the library.
+__attribute__((constructor)) void prepare_to_throw() {
+  [[maybe_unused]] const volatile int pending = std::uncaught_exceptions();
+}
 
 size_t size_of_struct(const void* theirs, const char* name) {
   uint64_t size = 0;
@@ -38,8 +44,6 @@ lowbit_status report_failure(const char* operation, lowbit_error* error) noexcep
     return report(failure.status, failure.position, failure.message);
   } catch (const std::bad_alloc&) {
     return report(LOWBIT_OUT_OF_MEMORY, -1, "out of memory");
-  } catch (const std::system_error&) {
-    return report(LOWBIT_OUT_OF_MEMORY, -1, "a thread could not be started");
   } catch (...) {
     return report(LOWBIT_INTERNAL, -1, "an unexpected exception was thrown");
   }

@@ -67,7 +67,7 @@ void Call::answer(const char* kernel, const Schedule& schedule, bool is_tuned,
                             .kernel = kernel,
                             .workspace_bytes = uint64_t(with_alignment(schedule.workspace_bytes)),
                             .output_bytes = uint64_t(output_bytes),
-                            .nanoseconds = schedule.prepare.nanoseconds + schedule.run.nanoseconds,
+                            .estimated_ns = schedule.prepare.nanoseconds + schedule.run.nanoseconds,
                             .is_tuned = is_tuned ? 1 : 0,
                             .reserved = 0};
   write_struct(plan, plan_, "plan");

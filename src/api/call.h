@@ -94,7 +94,7 @@ class Call {
       return kNoFault;
     }
     uint8_t* scratch = bytes > 0 ? workspace(bytes) : nullptr;
-    return Executor(context_.pool, exec_)
+    return Executor(context_.pool, exec_, modes_.before())
         .execute(*choice.kernel, problem, choice.schedule, scratch);
   }
 
@@ -122,6 +122,7 @@ class Call {
               int64_t output_bytes) const;
   uint8_t* workspace(int64_t bytes);
 
+  ScopedFloatModes modes_;
   lowbit_context& context_;
   lowbit_exec exec_ = {};
   lowbit_plan* plan_;

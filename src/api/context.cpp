@@ -1,5 +1,6 @@
+#include <unistd.h>
+
 #include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <memory>
 #include <string_view>
@@ -8,14 +9,18 @@
 #include "src/api/handles.h"
 #include "src/registry/cpu_lists.h"
 #include "src/runtime/cpu.h"
+#include "src/runtime/usable_cpus.h"
+#include "src/text.h"
 
 namespace lowbit {
 namespace {
 
 constexpr int kMostThreads = 1024;
 
+// A variable can name code to load, so a privileged program must not take it from its user.
 const char* environment(const char* variable) {
-  const char* value = std::getenv(variable);
+  const bool is_privileged = getuid() != geteuid() || getgid() != getegid();
+  const char* value = is_privileged ? nullptr : std::getenv(variable);
   return value != nullptr ? value : "";
 }
 
@@ -25,10 +30,8 @@ const char* or_environment(const char* given, const char* variable) {
 
 // Reads one byte past the limit, so that a longer file is refused and not cut.
 std::string read_tuning_file(const char* path) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "rbe"), std::fclose);
-  std::string text(kLargestTuningTable + 1, '\0');
-  if (file != nullptr) text.resize(std::fread(text.data(), 1, text.size(), file.get()));
-  if (file != nullptr && std::ferror(file.get()) == 0) return text;
+  if (auto text = read_file(path, kLargestTuningTable + 1)) return *std::move(text);
+  if (errno == ENOMEM) throw std::bad_alloc();
   fail(LOWBIT_INVALID_ARGUMENT, "LOWBIT_TUNING_TABLE is %.300s, which cannot be read: %s", path,
        std::strerror(errno));
 }
@@ -45,8 +48,7 @@ bool is_for_kind(std::string_view table, Device device) {
 std::vector<std::string_view> forced_kernels(Device device) {
   std::vector<std::string_view> own;
   for (std::string_view rest = environment("LOWBIT_KERNEL"); !rest.empty();) {
-    const std::string_view name = rest.substr(0, rest.find(','));
-    rest.remove_prefix(min(name.size() + 1, rest.size()));
+    const std::string_view name = take(rest, ',');
     const Device kind = name.ends_with(".cuda")   ? Device::kCuda
                         : name.ends_with(".rocm") ? Device::kRocm
                                                   : Device::kCpu;
@@ -91,7 +93,7 @@ lowbit_context* make_context(const lowbit_context_desc& desc) {
   load_tuning(registry, desc, placement);
   const int threads = desc.threads > 0 ? desc.threads : min(usable_cpus(), kMostThreads);
   return new lowbit_context{placement, nullptr, std::move(registry), ThreadPool(threads),
-                            load_module("onednn", modules)};
+                            LazyModule("onednn", modules)};
 }
 
 int32_t count_devices(const lowbit_context_desc& desc) {
@@ -132,6 +134,6 @@ const char* lowbit_context_device_name(const lowbit_context* context) {
   return context != nullptr ? context->registry.device_name() : nullptr;
 }
 
-const char* lowbit_context_kernel(const lowbit_context* context, int64_t index) {
+const char* lowbit_context_kernel_name(const lowbit_context* context, int64_t index) {
   return context != nullptr ? context->registry.kernel_name(index) : nullptr;
 }

@@ -15,7 +15,7 @@ struct lowbit_context {
   std::unique_ptr<lowbit::GpuDevice> gpu;  // null for the CPU
   lowbit::Registry registry;
   lowbit::ThreadPool pool;
-  lowbit::Module onednn;
+  lowbit::LazyModule onednn;
 };
 
 struct lowbit_format {

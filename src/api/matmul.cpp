@@ -11,6 +11,8 @@ namespace {
 
 static_assert(int(Activations::kFp8) == LOWBIT_ACTIVATIONS_FP8);
 
+constexpr int64_t kMostPadding = 1024;
+
 Activations resolve_activations(const lowbit_matmul_args& args, const Format& weights) {
   if (args.x_quantized != nullptr) {
     if (!is_absent(args.x)) fail(LOWBIT_INVALID_ARGUMENT, "both x and x_quantized are given");
@@ -35,13 +37,24 @@ Format rowwise_fp8(Elements elements) {
       ->defaults;
 }
 
+// Loading oneDNN takes milliseconds and megabytes, and it ends the process if memory runs out
+// meanwhile. So that waits for a product that it may be chosen for.
+bool may_choose_onednn(const Call& call, const MatmulProblem& p) {
+  constexpr int64_t kLeastRows = 8;
+  const bool may_be_in_bf16 = (call.registry().features() & kAvx512) != 0 && p.weights.groups == 1;
+  return (may_be_in_bf16 && p.m() >= kLeastRows && p.activations != Activations::kInt8) ||
+         call.registry().asked_for(p, call.exec().kernel).starts_with("matmul.onednn");
+}
+
 void offer_onednn(const Call& call, MatmulProblem& p) {
-  const Module& module = call.context().onednn;
   if (call.exec().parallel_for != nullptr || call.exec().slice_count > 0) {
     p.why_no_gemm = "the threads are the caller's";
   } else if (call.exec().workspace != nullptr) {
     p.why_no_gemm = "it allocates, and the call has a workspace";
+  } else if (call.on_gpu() || !may_choose_onednn(call, p)) {
+    p.why_no_gemm = "in f32 it runs only if it is forced or tuned";
   } else {
+    const Module& module = call.context().onednn.get();
     p.gemm = static_cast<const Gemm*>(module.table);
     p.why_no_gemm = module.why_not.c_str();
   }
@@ -51,7 +64,6 @@ void matmul(Call& call, const lowbit_matmul_args& args) {
   require_zero(args.reserved, "args");
   MatmulProblem p = {};
   p.batch_invariant = read_flag(args.batch_invariant, "batch_invariant");
-  offer_onednn(call, p);
   p.out = call.output("out", args.out);
   p.weights = call.input("weights", args.weights);
   p.activations = resolve_activations(args, p.weights.format);
@@ -77,10 +89,13 @@ void matmul(Call& call, const lowbit_matmul_args& args) {
          ll(p.weights.cols));
   }
   require_shape("out", p.out, m, p.weights.rows);
+  // A kernel's workspace has some bytes for each value of x, with its rows padded.
+  if (p.weights.rows > 0) check_shape("x with its padding", m, k + kMostPadding);
   if (!is_absent(args.bias)) {
     p.bias = call.input("bias", args.bias);
     require_shape("bias", p.bias, 1, p.weights.rows);
   }
+  offer_onednn(call, p);
   if (const int64_t row = call.run(p); row != kNoFault) {
     fail(LOWBIT_OUT_OF_MEMORY, "oneDNN could not multiply the weights from row %lld on", ll(row));
   }

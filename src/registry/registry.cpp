@@ -58,6 +58,13 @@ Layout Registry::fastest_layout(const Matrix& matrix) const {
                                                                        : matrix.layout;
 }
 
+std::string_view Registry::asked_for(const MatmulProblem& problem, const char* forced) const {
+  if (forced == nullptr) forced = forced_for(MatmulProblem::kOperation);
+  if (forced != nullptr) return forced;
+  const Kernel<MatmulProblem>* tuned = tuning_.find(problem);
+  return tuned != nullptr ? tuned->name : "";
+}
+
 Choice<MatmulProblem> Registry::best(const MatmulProblem& problem) const {
   const Kernel<MatmulProblem>* model = nullptr;
   const auto allowed = [&](const Kernel<MatmulProblem>& kernel) {

@@ -36,6 +36,11 @@ class Registry {
   // The layout that prepack should give a tensor.
   Layout fastest_layout(const Matrix& matrix) const;
 
+  Features features() const { return features_; }
+
+  // The kernel that is forced or tuned for a product. Empty if the cost rule decides.
+  std::string_view asked_for(const MatmulProblem& problem, const char* forced) const;
+
   // `forced` is a kernel's name, or null.
   template <class Problem>
   Choice<Problem> select(const Problem& problem, const char* forced) const {

@@ -1,11 +1,11 @@
 #include "src/registry/tuning.h"
 
 #include <algorithm>
-#include <charconv>
 #include <string>
 
 #include "src/failure.h"
 #include "src/format/name.h"
+#include "src/text.h"
 
 namespace lowbit {
 namespace {
@@ -25,13 +25,6 @@ int64_t bucket_of(int64_t m) {
 
 // For messages, which quote at most this much.
 int shown(std::string_view text) { return int(min<size_t>(text.size(), 80)); }
-
-// Removes and gives what comes before the first `separator`.
-std::string_view take(std::string_view& text, char separator) {
-  const std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(min(taken.size() + 1, text.size()));
-  return taken;
-}
 
 // A file may have passed through an editor or a checkout that added a byte order mark, carriage
 // returns or blank lines at the end.
@@ -58,12 +51,6 @@ uint32_t crc32_of(std::span<const std::string_view> lines) {
     add('\n');
   }
   return ~crc;
-}
-
-template <class Number>
-bool read_number(std::string_view text, Number& number, int base = 10) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return error == std::errc() && end == text.data() + text.size();
 }
 
 // Checks the first line and the last.
@@ -120,7 +107,7 @@ std::string_view device_of_table(std::string_view text) {
 TuningTable::TuningTable(std::string_view device, KernelList<MatmulProblem> kernels)
     : kernels_(kernels) {
   for (const std::string_view text : kBuiltInTables) {
-    if (device_of_table(text) == device) add(text, device);
+    if (!text.empty() && device_of_table(text) == device) add(text, device);
   }
 }
 

@@ -1,5 +1,4 @@
-// Tuning tables: the matmul kernel that was fastest for a shape. docs/tuning.md has the file
-// format.
+// Tuning tables: the matmul kernel that was fastest for a shape. docs/matmul.md has the format.
 #pragma once
 
 #include <string_view>

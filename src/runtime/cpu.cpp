@@ -1,9 +1,6 @@
 #include "src/runtime/cpu.h"
 
-#include <sched.h>
-
 #include <cstdio>
-#include <thread>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -94,13 +91,5 @@ Features detect_features() { return kNoFeatures; }
 std::string cpu_model() { return "unknown"; }
 
 #endif
-
-int usable_cpus() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return max(int(std::thread::hardware_concurrency()), 1);
-}
 
 }  // namespace lowbit

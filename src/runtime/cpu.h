@@ -13,7 +13,4 @@ Features detect_features();
 // The maker and model, such as "AuthenticAMD-25-1".
 std::string cpu_model();
 
-// How many CPUs this thread may run on.
-int usable_cpus();
-
 }  // namespace lowbit

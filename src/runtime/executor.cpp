@@ -28,6 +28,7 @@ int64_t Executor::spread_over_threads(Range items, double nanoseconds, Work work
   Job job = {work, closure, items.end, threads, least_part, items.begin, uint64_t(kNoFault)};
 
   const ThreadPool::Task task = [](void* data, int32_t /*index*/) {
+    const ScopedFloatModes standard;
     Job& job = *static_cast<Job*>(data);
     while (int64_t(job.fault.load()) == kNoFault) {
       const int64_t size = max((job.end - job.next) / (2 * job.threads), job.least_part);
@@ -40,6 +41,7 @@ int64_t Executor::spread_over_threads(Range items, double nanoseconds, Work work
     }
   };
   if (exec_.parallel_for != nullptr) {
+    const ScopedFloatModes the_hosts(host_modes_);
     exec_.parallel_for(exec_.parallel_for_user, int32_t(threads), task, &job);
   } else {
     pool_.run(int32_t(threads), task, &job);

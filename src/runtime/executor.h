@@ -3,14 +3,17 @@
 
 #include "kernels/kernel.h"
 #include "lowbit/lowbit.h"
+#include "src/runtime/float_modes.h"
 #include "src/runtime/thread_pool.h"
 
 namespace lowbit {
 
 class Executor {
  public:
-  // `exec` has been validated, and must outlive this.
-  Executor(ThreadPool& pool, const lowbit_exec& exec) : pool_(pool), exec_(exec) {}
+  // `exec` has been validated, and must outlive this. The calling thread has the standard modes by
+  // now, and had `host_modes`.
+  Executor(ThreadPool& pool, const lowbit_exec& exec, FloatModes host_modes)
+      : pool_(pool), exec_(exec), host_modes_(host_modes) {}
 
   // Gives the first fault, or kNoFault.
   template <class Problem>
@@ -58,6 +61,7 @@ class Executor {
 
   ThreadPool& pool_;
   const lowbit_exec& exec_;
+  FloatModes host_modes_;
 };
 
 }  // namespace lowbit

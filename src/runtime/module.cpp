@@ -2,6 +2,10 @@
 
 #include <dlfcn.h>
 
+#include <climits>
+#include <cstdlib>
+#include <memory>
+
 #include "kernels/module.h"
 
 namespace lowbit {
@@ -25,6 +29,20 @@ Module load_module(const char* name, const char* folder) {
   const void* table = entry != nullptr ? entry(LOWBIT_BUILD_ID) : nullptr;
   dlclose(module);
   return {table, table != nullptr ? "" : path + " is not from this build of lowbit"};
+}
+
+// The folder is made absolute, since the process may have moved by the time it is used.
+LazyModule::LazyModule(const char* name, const char* folder)
+    : name_(name), folder_(*folder != '\0' ? folder : own_folder()) {
+  char absolute[PATH_MAX];
+  if (realpath(folder_.c_str(), absolute) != nullptr) folder_ = absolute;
+}
+
+const Module& LazyModule::get() const {
+  const Module* module = loaded_;
+  if (module != nullptr) return *module;
+  auto fresh = std::make_unique<const Module>(load_module(name_, folder_.c_str()));
+  return loaded_.compare_exchange_strong(module, fresh.get()) ? *fresh.release() : *module;
 }
 
 }  // namespace lowbit

@@ -1,14 +1,18 @@
 #include "src/runtime/thread_pool.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
-#include <cfenv>
 #include <chrono>
 #include <condition_variable>
+#include <csignal>
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "src/failure.h"
 
 namespace lowbit {
 namespace {
@@ -28,6 +32,21 @@ bool spin_until(Ready ready) {
   return true;
 }
 
+// The new thread takes only the signals that it causes itself, and a profiler's. The host's
+// handlers were not written for it. Gives an errno.
+int start_thread(pthread_t& thread, void* (*body)(void*), void* argument) {
+  sigset_t blocked;
+  sigset_t before;
+  sigfillset(&blocked);
+  for (const int own : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP}) {
+    sigdelset(&blocked, own);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked, &before);
+  const int failure = pthread_create(&thread, nullptr, body, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return failure;
+}
+
 }  // namespace
 
 // Tasks are claimed, not assigned. So the caller never waits for a worker to wake: it takes that
@@ -35,25 +54,41 @@ bool spin_until(Ready ready) {
 class ThreadPool::Crew {
  public:
   explicit Crew(int workers) {
-    try {
-      threads_.reserve(workers);
-      for (int i = 0; i < workers; ++i) threads_.emplace_back([this] { work(); });
-    } catch (...) {
-      stop();
-      throw;
+    threads_.reserve(workers);
+    for (int i = 0; i < workers; ++i) {
+      pthread_t thread;
+      if (const int failure = start_thread(thread, work_for, this)) {
+        stop();
+        fail(LOWBIT_OUT_OF_MEMORY, "thread %d of %d could not be started: %s", i + 2, workers + 1,
+             std::strerror(failure));
+      }
+      threads_.push_back(thread);
     }
   }
-  ~Crew() { stop(); }
+
+  // A forked child has the crew's memory and none of its threads. Destroying what they wait on
+  // would wait for them for ever, so it is overwritten first.
+  ~Crew() {
+    if (is_in_this_process()) {
+      stop();
+    } else {
+      std::construct_at(&mutex_);
+      std::construct_at(&work_arrived_);
+      std::construct_at(&work_ended_);
+    }
+  }
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
 
   bool is_in_this_process() const { return process_ == getpid(); }
 
+  // Other threads may still be asking it which process it is in, so it stays until this one goes.
+  void succeed(Crew* parents) { parents_.reset(parents); }
+
   bool try_run(int32_t count, Task task, void* data) {
     if (busy_.exchange(true)) return false;
     task_ = task;
     data_ = data;
-    std::fegetenv(&float_modes_);
     unfinished_ = count;
     unclaimed_ = count;
     wake(work_arrived_);
@@ -97,12 +132,19 @@ class ThreadPool::Crew {
     return left - 1;
   }
 
+  static void* work_for(void* crew) {
+#ifdef __linux__
+    pthread_setname_np(pthread_self(), "lowbit");
+#endif
+    static_cast<Crew*>(crew)->work();
+    return nullptr;
+  }
+
   void work() {
     while (!stopping_) {
       wait(work_arrived_, [this] { return unclaimed_ > 0 || stopping_; });
       const int32_t index = claim();
       if (index < 0) continue;
-      std::fesetenv(&float_modes_);
       task_(data_, index);
       if (--unfinished_ == 0) wake(work_ended_);
     }
@@ -111,11 +153,11 @@ class ThreadPool::Crew {
   void stop() {
     stopping_ = true;
     wake(work_arrived_);
-    for (std::thread& thread : threads_) thread.join();
+    for (const pthread_t thread : threads_) pthread_join(thread, nullptr);
   }
 
   const pid_t process_ = getpid();
-  std::vector<std::thread> threads_;
+  std::vector<pthread_t> threads_;
   std::mutex mutex_;
   Signal work_arrived_;
   Signal work_ended_;
@@ -125,24 +167,22 @@ class ThreadPool::Crew {
   std::atomic<int32_t> unfinished_ = 0;
   Task task_ = nullptr;
   void* data_ = nullptr;
-  std::fenv_t float_modes_ = {};
+  std::unique_ptr<Crew> parents_;
 };
 
 ThreadPool::ThreadPool(int threads) : threads_(threads), crew_(new Crew(threads - 1)) {}
 
-// After a fork the child has the crew's memory and none of its threads. They cannot be joined, and
-// their locks may be held for ever, so that crew is left untouched.
-ThreadPool::~ThreadPool() {
-  if (crew_.load()->is_in_this_process()) delete crew_.load();
-}
+ThreadPool::~ThreadPool() { delete crew_; }
 
 ThreadPool::Crew* ThreadPool::crew_of_this_process() {
   Crew* crew = crew_;
   if (crew->is_in_this_process()) return crew;
   try {
     auto fresh = std::make_unique<Crew>(threads_ - 1);
-    return crew_.compare_exchange_strong(crew, fresh.get()) ? fresh.release() : crew;
-  } catch (const std::exception&) {
+    if (!crew_.compare_exchange_strong(crew, fresh.get())) return crew;
+    fresh->succeed(crew);
+    return fresh.release();
+  } catch (...) {
     return nullptr;  // the caller can still do the work alone
   }
 }

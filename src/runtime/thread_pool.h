@@ -18,8 +18,8 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
-  // Runs task(data, i) for each i in [0, count), with the caller's floating-point modes. While
-  // another call has the workers, the caller does all of it: nobody waits in line.
+  // Runs task(data, i) for each i in [0, count). While another call has the workers, the caller
+  // does all of it: nobody waits in line.
   void run(int32_t count, Task task, void* data);
 
  private:

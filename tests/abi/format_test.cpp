@@ -23,7 +23,7 @@ TEST_CASE("NULL handles are harmless where nothing can fail") {
   lowbit_format_destroy(nullptr);
   lowbit_tensor_destroy(nullptr);
   CHECK(lowbit_context_threads(nullptr) == 0);
-  CHECK(lowbit_context_kernel(nullptr, 0) == nullptr);
+  CHECK(lowbit_context_kernel_name(nullptr, 0) == nullptr);
   CHECK(lowbit_format_name(nullptr) == nullptr);
   CHECK(lowbit_tensor_format(nullptr) == nullptr);
   CHECK(lowbit_tensor_rows(nullptr) == -1);
@@ -32,8 +32,8 @@ TEST_CASE("NULL handles are harmless where nothing can fail") {
 TEST_CASE("a context takes its settings, and refuses what it cannot give") {
   CHECK(lowbit_context_threads(make_context(3).get()) == 3);
   const Context scalar = make_context(1, "scalar");
-  CHECK(std::string(lowbit_context_kernel(scalar.get(), 0)) == "quantize.reference");
-  CHECK(lowbit_context_kernel(scalar.get(), 1000) == nullptr);
+  CHECK(std::string(lowbit_context_kernel_name(scalar.get(), 0)) == "quantize.reference");
+  CHECK(lowbit_context_kernel_name(scalar.get(), 1000) == nullptr);
 
   lowbit_context* context = nullptr;
   auto desc = sized<lowbit_context_desc>();

@@ -31,7 +31,7 @@ LOWBIT_LOAD(context_create);
 LOWBIT_LOAD(context_destroy);
 LOWBIT_LOAD(context_threads);
 LOWBIT_LOAD(context_device_name);
-LOWBIT_LOAD(context_kernel);
+LOWBIT_LOAD(context_kernel_name);
 LOWBIT_LOAD(device_count);
 LOWBIT_LOAD(alloc);
 LOWBIT_LOAD(free);

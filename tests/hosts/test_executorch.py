@@ -8,6 +8,7 @@ from executorch.exir import to_edge
 from executorch.runtime import Runtime
 from torch import nn
 
+import manual
 from lowbit.torch import quantize_
 
 TOKENS = torch.arange(24).reshape(2, 12) * 7 % 600
@@ -54,3 +55,7 @@ def test_bad_input_fails_the_method_and_not_the_process(runtime, tmp_path, capfd
     with pytest.raises(RuntimeError):
         exported(runtime, tied_model("int4"), tmp_path / "prepacked.pte").execute([TOKENS])
     assert "prepack=False" in capfd.readouterr().err
+
+
+def test_the_manuals_example_runs(runtime):
+    exec(manual.example("executorch.md", "py"), {})

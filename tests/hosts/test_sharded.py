@@ -7,21 +7,28 @@ from pathlib import Path
 
 import pytest
 
+import manual
 
-@pytest.fixture(scope="module")
-def result():
+
+def on_two_ranks(script):
     torchrun = Path(sys.executable).with_name("torchrun")
     meeting = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
-    command = [
-        torchrun,
-        "--nproc-per-node=2",
-        *meeting,
-        Path(__file__).with_name("sharded_ranks.py"),
-    ]
+    command = [torchrun, "--nproc-per-node=2", *meeting, script]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     return subprocess.run(
         command, env=environment, capture_output=True, text=True, timeout=300, check=False
     )
+
+
+@pytest.fixture(scope="module")
+def result():
+    return on_two_ranks(Path(__file__).with_name("sharded_ranks.py"))
+
+
+def test_the_manuals_example_runs(tmp_path):
+    (tmp_path / "example.py").write_text(manual.example("sharding.md", "py"))
+    result = on_two_ranks(tmp_path / "example.py")
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("check", ["equal_results", "bytes_sent", "refusals"])

@@ -9,7 +9,8 @@ import transformers
 from torch import nn
 
 import lowbit
-from lowbit.torch import Embedding, EmbeddingBag, Linear, quantize_
+import manual
+from lowbit.torch import Embedding, EmbeddingBag, Linear, QuantizedWeight, quantize_
 
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2, 6], [2, 7, 1, 8, 2, 8, 1, 8]])
 
@@ -113,7 +114,8 @@ def test_the_operators_trace_into_one_graph_and_compile():
 
 
 def test_the_operators_keep_pytorchs_rules():
-    weights = Linear(lowbit.quantize(torch.randn(32, 64), "int4")).weight.arguments()
+    # The checks copy their arguments, which prepacked weights cannot be.
+    weights = QuantizedWeight(lowbit.quantize(torch.randn(32, 64), "int4")).arguments()
     checks = ("test_schema", "test_faketensor", "test_autograd_registration")
     for name, given in {
         "linear": (torch.randn(2, 3, 64, requires_grad=True), torch.randn(32), "int8"),
@@ -183,3 +185,7 @@ def test_bad_input_raises():
     }.items():
         with pytest.raises(lowbit.Error, match=cause):
             call()
+
+
+def test_the_manuals_example_runs():
+    exec(manual.example("pytorch.md", "py"), {})

@@ -1,19 +1,18 @@
 import os
 import platform
-from pathlib import Path
 
 import pytest
 
 import lowbit
-from helpers import run_on
+from helpers import CHIPS, run_on, use_shim
 
 ARM = platform.machine() in ("aarch64", "arm64")
 ISAS = ["scalar", *(["neon", "dotprod", "i8mm"] if ARM else ["avx2", "avx_vnni", "avx512"])]
-SHIMS = {"cuda": "sm_89", "rocm": "gfx942"}
+SHIMS = list(CHIPS)
 # An emulator runs only what it is there for, and must have it.
 EMULATED = os.environ.get("LOWBIT_TEST_ISAS")
 if EMULATED:
-    ISAS, SHIMS = EMULATED.split(","), {}
+    ISAS, SHIMS = EMULATED.split(","), []
 
 
 @pytest.fixture
@@ -38,14 +37,6 @@ def use_isa(name, configure):
     return name
 
 
-def use_shim(vendor, monkeypatch):
-    folder = Path(os.environ.get("LOWBIT_SHIMS", "")) / SHIMS[vendor]
-    if not folder.is_dir():
-        pytest.skip("LOWBIT_SHIMS does not name the folder of the shims")
-    monkeypatch.setenv("LOWBIT_MODULE_PATH", str(folder.resolve()))
-    return vendor
-
-
 @pytest.fixture(params=ISAS)
 def isa(request, configure):
     """Runs a test on the reference kernels, and on each instruction set's."""
@@ -66,3 +57,13 @@ def back_end(request, configure, monkeypatch):
         run_on(request.param, monkeypatch)
     else:
         use_isa(request.param, configure)
+    return request.param
+
+
+@pytest.fixture(params=[*ISAS, *SHIMS])
+def device(request, configure, monkeypatch):
+    """Each instruction set and each shim, for a test that places its own operands."""
+    if request.param in SHIMS:
+        return use_shim(request.param, monkeypatch)
+    use_isa(request.param, configure)
+    return "cpu"

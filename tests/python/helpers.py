@@ -1,8 +1,13 @@
+import os
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
+import pytest
 
 import lowbit
 
+CHIPS = {"cuda": "sm_89", "rocm": "gfx942"}
 DTYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 
 FORMATS = [
@@ -19,6 +24,16 @@ FORMATS = [
     "fp8_e5m2",
     "deepspeed:bits=4,group=32",
     "deepspeed:bits=8,group=4,axis=0,scale=bf16",
+]
+# With those whose groups span rows, or that hold only some shapes. All hold 4 x 768.
+EVERY_FORMAT = [
+    *FORMATS,
+    *(f"fp8_e4m3:group={group}" for group in ("tensor", "128", "128x128")),
+    *(f"executorch:bits={bits},group=32,zeros=yes" for bits in (2, 4, 8)),
+    "executorch:scale=f16",
+    "fbgemm:bits=8,scale=f16",
+    *("mxfp4", "mxfp8_e4m3", "mxfp8_e5m2:swizzled=yes", "nvfp4"),
+    *("q4_0", "q4_1", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k", "gguf_mxfp4"),
 ]
 
 
@@ -61,6 +76,14 @@ def assert_product(found, x, weights, bias=0.0):
     assert (np.abs(found - (x @ weights.T + bias)) <= bound).all()
 
 
+def use_shim(vendor, monkeypatch):
+    folder = Path(os.environ.get("LOWBIT_SHIMS", "")) / CHIPS[vendor]
+    if not folder.is_dir():
+        pytest.skip("LOWBIT_SHIMS does not name the folder of the shims")
+    monkeypatch.setenv("LOWBIT_MODULE_PATH", str(folder.resolve()))
+    return vendor
+
+
 def moved(value, device):
     if isinstance(value, list):
         return [moved(item, device) for item in value]
@@ -81,6 +104,7 @@ def run_on(device, monkeypatch):
             theirs = {name: moved(value, device) for name, value in options.items()}
             with lowbit.trace() as kernels:
                 result = operation(*moved(list(arguments), device), **theirs)
+            lowbit.synchronize(device)
             assert kernels[0].endswith(device)
             if "skipped" in options:
                 options["skipped"][:] = theirs["skipped"].numpy()

@@ -1,4 +1,4 @@
-"""The demo on a small checkpoint, and the Python in the manual."""
+"""The demo on a small checkpoint, and the examples and links of the manual."""
 
 import re
 import subprocess
@@ -10,7 +10,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import lowbit
-from helpers import normal
+import manual
+from helpers import normal, use_shim
 
 ROOT = Path(__file__).parents[2]
 
@@ -46,8 +47,34 @@ def test_the_demo_names_what_is_wrong_with_a_file(tmp_path, content, cause):
     assert result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/tables.md"])
-def test_the_manuals_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
+@pytest.mark.parametrize(("page", "code"), manual.examples("python"), ids=manual.name_of)
+def test_the_manuals_python_runs(page, code, monkeypatch):
+    if '"cuda"' in code:
+        use_shim("cuda", monkeypatch)
+    exec(compile(code, page, "exec"), {})
+
+
+@pytest.mark.parametrize(
+    ("page", "code", "compiler"),
+    [
+        *((*example, ("cc", "-std=c99", "-xc")) for example in manual.examples("c")),
+        *((*example, ("c++", "-std=c++17", "-xc++")) for example in manual.examples("cpp")),
+    ],
+    ids=manual.name_of,
+)
+def test_the_manuals_c_and_cpp_run_against_the_wheels_files(page, code, compiler, tmp_path):
+    package = Path(lowbit.__file__).parent
+    link = (f"-L{package}", "-llowbit", f"-Wl,-rpath,{package}", "-o", tmp_path / "example")
+    command = [*compiler, "-Wall", "-Werror", f"-I{package}/include", "-", *link]
+    subprocess.run(command, input=code, text=True, check=True)
+    assert subprocess.run([tmp_path / "example"], check=False).returncode == 0, page
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+def test_the_manuals_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]

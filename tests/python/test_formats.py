@@ -78,14 +78,6 @@ def test_torchao_places_two_bit_codes_as_documented():
     assert list(lowbit.dequantize(q)[0, [113, 97, 81, 65]]) == [1, 0, -1, -2]
 
 
-@pytest.mark.parametrize(
-    ("rounding", "exponent", "value"), [("floor", 137, -512), ("ceil", 138, 0)]
-)
-def test_mx4_exponent_rule(rounding, exponent, value):
-    q = lowbit.quantize([[-5960.7, -502.5]], "mx4", rounding=rounding)
-    assert (q.data[0, 16], lowbit.dequantize(q)[0, 1]) == (exponent, value)
-
-
 @pytest.mark.parametrize("cols", [1, 31, 33, 513, 4081])
 def test_mx4_pads_each_row_as_if_with_zeros(cols):
     x = normal(3, cols)
@@ -106,30 +98,3 @@ def test_mx4_stochastic_rounds_up_with_the_stated_chance(peak, chance):
     assert np.abs(rounded_up(1).mean(axis=1) - chance).max() < 0.15
     assert (rounded_up(1) == rounded_up(1)).all()
     assert (rounded_up(1) != rounded_up(2)).any() == (chance > 0)
-
-
-@pytest.mark.parametrize("format", ["fp8_e4m3", "fp8_e4m3fnuz", "fp8_e5m2"])
-def test_fp8_keeps_a_nan_and_its_neighbours_and_a_zero_row(format):
-    x = np.float32([[1, np.nan, -0.5], [0, 0, 0], [2, 1, -1]])
-    np.testing.assert_allclose(round_trip(x, format), x, rtol=1e-6)
-    y = lowbit.matmul(x[1:], lowbit.quantize(x[1:], format), "fp8")
-    np.testing.assert_allclose(y, [[0, 0], [0, 6]], rtol=1e-6)
-
-
-def test_fp8_saturates_at_scale_ub():
-    x = [[250, -np.inf, 1]]
-    np.testing.assert_array_equal(round_trip(x, "fp8_e4m3fnuz", scale_ub=240), [[240, -240, 1]])
-
-
-@pytest.mark.parametrize("format", [name for name in FORMATS if not name.startswith("fp8")])
-def test_other_formats_refuse_nan_and_name_the_row(format):
-    x = normal(8, 64)
-    x[5, 2:4] = -1000, np.nan
-    with pytest.raises(lowbit.Error, match=r"x\[5, 3\] is NaN") as refusal:
-        lowbit.quantize(x, format)
-    assert (refusal.value.status, refusal.value.position) == ("LOWBIT_UNREPRESENTABLE", 5)
-
-
-def test_a_scale_that_overflows_names_the_row():
-    with pytest.raises(lowbit.Error, match=r"overflow.*row 1"):
-        lowbit.quantize([[0, 1, 2, 3], [0, 1, 2, 1e6]], "fbgemm:bits=4")

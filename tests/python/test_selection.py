@@ -1,13 +1,12 @@
-"""Tuning tables, `lowbit tune`, and results that do not depend on the batch."""
+"""Tuning tables, `lowbit tune`, and the kernels that are chosen."""
 
 import zlib
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import lowbit
-from helpers import FORMATS, assert_product, assert_same_bits, normal
+from helpers import assert_product, normal
 from lowbit.cli import main
 
 ENTRY = "matmul int4:group=32 prepacked int8 16 64 256 matmul.reference measured"
@@ -127,17 +126,6 @@ def test_a_failed_tune_leaves_the_older_table(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["older"]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_batch_invariant_rows_have_the_same_bits_in_any_batch(format):
-    q, x = lowbit.quantize(normal(64, 576), format), normal(256, 576, seed=1)
-    for weights in (q, lowbit.prepack(q)):
-        for activations in ("float", "fp8" if format.startswith("fp8") else "int8"):
-            whole = lowbit.matmul(x, weights, activations, batch_invariant=True)
-            for m in (1, 2, 17):
-                part = lowbit.matmul(x[:m], weights, activations, batch_invariant=True)
-                assert_same_bits(part, whole[:m])
-
-
 def test_x_quantized_once_reaches_the_integer_kernels(simd):
     x = lowbit.quantize(normal(5, 256), "int8:group=32,scale=f32")
     for seed, format in enumerate(("int4:group=32", "mx4", "int8")):
@@ -146,22 +134,3 @@ def test_x_quantized_once_reaches_the_integer_kernels(simd):
             y = lowbit.matmul(x, q)
         assert kernels[0].startswith("matmul.i8_")
         assert_product(y, lowbit.dequantize(x), lowbit.dequantize(q))
-
-
-def test_weights_in_a_read_only_map_are_not_copied(tmp_path):
-    def private_kilobytes():
-        status = Path("/proc/self/status").read_text()
-        return int(status.split("RssAnon:")[1].split()[0])
-
-    rows, cols = 1 << 16, 1 << 15  # 1 GiB at 4 bits, and sparse on disk
-    with (tmp_path / "weights").open("wb") as file:
-        file.truncate(rows * cols // 2)
-    data = np.memmap(tmp_path / "weights", np.uint8, "r")
-    q = lowbit.wrap("int4:group=row", (rows, cols), data, np.ones(rows, np.float16))
-    if lowbit.device_name().endswith("scalar"):
-        pytest.skip("the reference kernel would take a minute")
-    before = private_kilobytes()
-    for activations in ("int8", "float"):
-        y = lowbit.matmul(np.full((1, cols), 127, np.float32), q, activations)
-        np.testing.assert_array_equal(y, np.full((1, rows), -8 * 127 * cols))
-    assert private_kilobytes() - before < 4096

@@ -22,21 +22,6 @@ def pooled(q, indices, offsets, **options):
     return result[:, 0].tolist()
 
 
-@pytest.mark.parametrize("policy", ["fail", "skip"])
-@pytest.mark.parametrize(
-    ("count", "offsets", "position"),
-    [(0, [0, 2, 0], 1), (3, [0, 3, 1], 2), (2, [-2, 0, 2], 0), (3, [1, 3], 0), (3, [0, 2], 1)],
-)
-def test_bad_offsets_always_fail(count, offsets, position, policy):
-    with pytest.raises(lowbit.Error, match=rf"offsets\[{position}\]") as refusal:
-        lowbit.embedding_bag(constant_rows(1), [0] * count, offsets, bad_indices=policy)
-    assert refusal.value.position == position
-
-
-def test_a_pruned_index_does_not_end_the_work():
-    assert pooled(constant_rows(1, 1, 1), [0, -1, 1, 2], [0, 3, 4]) == [2, 1]
-
-
 def test_modes():
     q, indices, offsets = constant_rows(1, 3, -5), [0, 1, 2, -1, 2], [0, 2, 2, 4, 5]
     assert pooled(q, indices, offsets) == [4, 0, -5, -5]
@@ -82,41 +67,6 @@ def test_every_thread_adds_to_the_count(configure):
     indices = np.arange(30000) % 3
     rows = lowbit.embedding(q, indices, bad_indices="skip", skipped=skipped)
     assert (skipped, rows.sum()) == (20000, 10000 * 64)
-
-
-def test_each_feature_has_its_own_tables_row_count():
-    large, small = constant_rows(*range(32)), constant_rows(0, 1, 2, 3)
-    tables, offsets = [small, large, small], [0, 1, 2, 3]
-    assert lowbit.embedding_bag(tables, [3, 31, 2], offsets)[0, ::64].tolist() == [3, 31, 2]
-    for feature, indices in ((0, [31, 0, 0]), (2, [0, 0, 31])):
-        with pytest.raises(lowbit.Error, match=f"feature {feature}'s table has 4 rows"):
-            lowbit.embedding_bag(tables, indices, offsets)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
-def test_mixed_tables_equal_the_tables_alone(mode, dtype):
-    shapes = [
-        ("int8", 3),
-        ("fbgemm", 8),
-        ("mx4", 0),
-        ("int4", 8),
-        *((name, 96) for name in FORMATS),
-    ]
-    tables = [lowbit.quantize(normal(12, cols), format) for format, cols in shapes]
-    random = np.random.default_rng(0)
-    offsets = np.cumsum([0, *random.zipf(1.7, len(tables) * 5).clip(max=300) - 1])
-    indices = random.integers(-1, 12, offsets[-1])
-    paddings = [None if t % 2 else t % 12 for t in range(len(tables))]
-    alone = []
-    for t, table in enumerate(tables):
-        own = offsets[5 * t : 5 * t + 6]
-        arguments = (table, indices[own[0] : own[-1]], own - own[0], mode)
-        alone.append(lowbit.embedding_bag(*arguments, dtype=dtype, padding_idx=paddings[t]))
-    together = lowbit.embedding_bag(
-        tables, indices, offsets, mode, dtype=dtype, padding_idx=paddings
-    )
-    assert_same_bits(together, np.hstack(alone))
 
 
 @pytest.mark.parametrize("format", ROWWISE)

@@ -132,7 +132,7 @@ def test_executorch(case):
     dtype = LONG_NAMES[case["dtype"]]
     expected = case[f"dequant_{case['dtype']}"].view(DTYPES[dtype])
     assert_same_bits(lowbit.dequantize(q, dtype), expected)
-    assert_same_bits(lowbit.embedding(q, [1, 0], dtype), expected[[1, 0]])
+    assert_same_bits(lowbit.embedding(q, np.array([1, 0]), dtype), expected[[1, 0]])
 
 
 @cases("gguf_blocks")

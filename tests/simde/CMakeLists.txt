@@ -1,5 +1,5 @@
 # The kernel tests and the library again, with the AVX-512 and AVX-VNNI kernels' source over SIMDe.
-set(flags -O1 -mavx2 -mfma -mf16c -Wno-psabi -w
+set(flags -O1 -DLOWBIT_QUICK_COMPILE -mavx2 -mfma -mf16c -Wno-psabi -w
   "SHELL:-isystem ${LOWBIT_SIMDE_ROOT}/include" "SHELL:-include tests/simde/intrinsics.h")
 lowbit_add_isa_objects(simde_avx512 avx512 avx512 DOT int8_dot.h
   SOURCES ${lowbit_isa_sources} FLAGS ${flags})

@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 
 #include <atomic>
-#include <cfenv>
 #include <latch>
 #include <thread>
 
@@ -43,13 +42,14 @@ TEST(ThreadPool, RunsEachTaskOnceForManyCallersAtOnce) {
   call_often();
 }
 
-TEST(ThreadPool, WakesFromSleepWithTheCallersRoundingMode) {
+TEST(ThreadPool, WakesFromSleep) {
   ThreadPool pool(3);
-  for (const int mode : {FE_UPWARD, FE_TONEAREST}) {
+  std::atomic<int> runs = 0;
+  for (int round = 0; round < 2; ++round) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    std::fesetround(mode);
-    run_on_every_thread(pool, [&] { EXPECT_EQ(std::fegetround(), mode); });
+    run_on_every_thread(pool, [&] { ++runs; });
   }
+  EXPECT_EQ(runs, 6);
 }
 
 TEST(ThreadPool, HasThreadsAgainAfterFork) {

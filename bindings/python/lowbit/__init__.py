@@ -1,6 +1,7 @@
 """Quantize, dequantize, look up and multiply low-bit tensors."""
 
-from lowbit._abi import Error, library
+from lowbit import _abi
+from lowbit._abi import Error
 from lowbit._checkpoint import load, save
 from lowbit._context import (
     device_name,
@@ -18,7 +19,7 @@ from lowbit._matmul import matmul, prepack
 from lowbit._quantize import convert, dequantize, quantize
 from lowbit._tensor import Tensor, to_device, wrap
 
-__version__: str = library.lowbit_version().decode()
+__version__: str = _abi.library.lowbit_version().decode()
 
 __all__ = [
     "DeviceArray",
@@ -45,3 +46,7 @@ __all__ = [
     "trace",
     "wrap",
 ]
+
+# Pickles and tracebacks then name what is public, and not where it is defined today.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -125,7 +125,7 @@ class Plan(Growable):
         ("kernel", c_char_p),
         ("workspace_bytes", c_uint64),
         ("output_bytes", c_uint64),
-        ("nanoseconds", c_double),
+        ("estimated_ns", c_double),
         ("is_tuned", c_int32),
         ("reserved", c_int32),
     )
@@ -260,7 +260,7 @@ def _load() -> ctypes.CDLL:
     declare("status_name", c_char_p, c_int32)
     declare("context_threads", c_int32, c_void_p)
     declare("context_device_name", c_char_p, c_void_p)
-    declare("context_kernel", c_char_p, c_void_p, c_int64)
+    declare("context_kernel_name", c_char_p, c_void_p, c_int64)
     declare("format_name", c_char_p, c_void_p)
     for noun in ("context", "format", "tensor"):
         declare(f"{noun}_destroy", None, c_void_p)

@@ -23,7 +23,7 @@ def current(device: Device = CPU) -> _abi.Handle:
 
 
 def set_num_threads(n: int) -> None:
-    """Sets how many threads a call may use; 0 is one for each CPU this process may run on.
+    """Sets how many threads a call may use; 0 is one for each CPU that the process is allowed.
 
     It also reads the LOWBIT_ environment variables again.
     """
@@ -63,7 +63,7 @@ def device_name(device: str = "cpu") -> str:
 def kernels(device: str = "cpu") -> list[str]:
     """The names of the kernels that can run on a device."""
     context = current(_devices.parse(device))
-    names = (_abi.library.lowbit_context_kernel(context.pointer, i) for i in itertools.count())
+    names = (_abi.library.lowbit_context_kernel_name(context.pointer, i) for i in itertools.count())
     return [name.decode() for name in itertools.takewhile(bool, names)]
 
 

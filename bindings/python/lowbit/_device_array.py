@@ -102,7 +102,9 @@ class DeviceArray:
         raise TypeError(f"this array is on {self.device}; fetch it with .numpy()")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceArray.copy_of, (self.numpy(), self._device)
+        from lowbit import to_device  # which is defined after this
+
+        return to_device, (self.numpy(), self.device)
 
     def __repr__(self) -> str:
         return f"lowbit.DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"

@@ -99,7 +99,8 @@ class Tensor:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.prepacked:
             raise Error("a prepacked tensor lives in memory only; pickle or copy its source")
-        return functools.partial(wrap, **self._planes), (self.format, self.shape)
+        planes: Mapping[str, Any] = self._planes
+        return functools.partial(wrap, **planes), (self.format, self.shape)
 
 
 def to_device(x: object, device: str) -> Any:

@@ -21,9 +21,6 @@ LOWBIT_INLINE U8 splat_sixteen(const void* from) {
 }
 LOWBIT_INLINE I32 lane_numbers() { return I32{0, 1, 2, 3, 4, 5, 6, 7}; }
 
-// Either of the modes that take a subnormal for zero.
-LOWBIT_INLINE bool flushes_subnormals() { return (_mm_getcsr() & 0x8040) != 0; }
-
 LOWBIT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 
 // Like their scalar twins, these give `b` on a tie or a NaN.

@@ -38,8 +38,6 @@ LOWBIT_INLINE I32 lane_numbers() {
   return I32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 }
 
-LOWBIT_INLINE bool flushes_subnormals() { return (_mm_getcsr() & 0x8040) != 0; }
-
 LOWBIT_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 
 LOWBIT_INLINE F32 lesser(F32 a, F32 b) { return _mm512_min_ps(a, b); }

@@ -47,8 +47,8 @@ struct MxFp8Vectors : ByteVectors<OcpCodec, Type> {
 };
 
 template <class Vectors, Stores How>
-__attribute__((flatten)) void decode(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
-                                     float* out) {
+LOWBIT_FLATTEN void decode(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
+                           float* out) {
   const Vectors codec(matrix, row);
   const Fp8Chunk<Vectors::kType> elements(codec.data + col, count);
   for_each_piece(matrix.group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {

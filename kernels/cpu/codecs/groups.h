@@ -41,8 +41,8 @@ LOWBIT_INLINE void for_each_piece(int64_t group_cols, int64_t col, int64_t count
 }
 
 template <class Vectors, Stores How>
-__attribute__((flatten)) void decode_groups(const Matrix& matrix, int64_t row, int64_t col,
-                                            int64_t count, float* out) {
+LOWBIT_FLATTEN void decode_groups(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
+                                  float* out) {
   const Vectors codec(matrix, row);
   alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
   if constexpr (requires { &Vectors::operands_of; }) {
@@ -214,19 +214,19 @@ class RowEncoder {
 };
 
 template <class Vectors>
-__attribute__((flatten)) bool encode_groups(const QuantizeProblem& p, int64_t row) {
+LOWBIT_FLATTEN bool encode_groups(const QuantizeProblem& p, int64_t row) {
   return RowEncoder<Vectors>(p, row).encode();
 }
 
 template <class Vectors>
-__attribute__((flatten)) void unpack_codes(const Matrix& matrix, int64_t row, int64_t col,
-                                           int64_t count, uint8_t* codes) {
+LOWBIT_FLATTEN void unpack_codes(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
+                                 uint8_t* codes) {
   Vectors(matrix, row).unpack(col, count, codes);
 }
 
 template <class Vectors>
-__attribute__((flatten)) void pack_codes(const Matrix& matrix, int64_t row, int64_t col,
-                                         int64_t count, const uint8_t* codes) {
+LOWBIT_FLATTEN void pack_codes(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
+                               const uint8_t* codes) {
   Vectors(matrix, row).pack(col, count, codes);
 }
 

@@ -107,8 +107,8 @@ LOWBIT_INLINE void add_tile(const F32 (&sums)[Rows][kChains][kPanelVectors], flo
 }
 
 template <int64_t Rows>
-__attribute__((flatten)) void multiply_decoding(const Weights& weights, const float* x,
-                                                int64_t width, float* out) {
+LOWBIT_FLATTEN void multiply_decoding(const Weights& weights, const float* x, int64_t width,
+                                      float* out) {
   F32 sums[Rows][kChains][kPanelVectors] = {};
   weights.for_each_column<DType::kNone>([&](int64_t col, int64_t chain, int64_t v, F32 values) {
     LOWBIT_UNROLL
@@ -119,8 +119,8 @@ __attribute__((flatten)) void multiply_decoding(const Weights& weights, const fl
 }
 
 template <int64_t Rows>
-__attribute__((flatten, noinline)) void multiply_staged(const float* weights, const float* x,
-                                                        int64_t width, float* out) {
+LOWBIT_FLATTEN __attribute__((noinline)) void multiply_staged(const float* weights, const float* x,
+                                                              int64_t width, float* out) {
   F32 sums[Rows][kChains][kPanelVectors] = {};
   const auto add_column = [&](int64_t col, int64_t chain) {
     F32 values[kPanelVectors];
@@ -142,7 +142,7 @@ __attribute__((flatten, noinline)) void multiply_staged(const float* weights, co
 }
 
 template <DType Type>
-__attribute__((flatten)) void decode(const Weights& weights, float* __restrict values) {
+LOWBIT_FLATTEN void decode(const Weights& weights, float* __restrict values) {
   weights.for_each_column<Type>([values](int64_t col, int64_t /*chain*/, int64_t v, F32 column) {
     store(values + col * kPanelRows + v * kLanes, column);
   });

@@ -105,7 +105,7 @@ struct Tile {
 };
 
 template <class Widening, Elements Type, int64_t Rows>
-__attribute__((flatten)) void multiply_tile(const Tile& tile, float* out) {
+LOWBIT_FLATTEN void multiply_tile(const Tile& tile, float* out) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int64_t kTileN = weight_rows(Rows);
   F32 sums[Rows][kTileN] = {};
@@ -200,7 +200,7 @@ const char* why_not(const MatmulProblem& p) {
 
 const char* why_not_in_place(const MatmulProblem& p) {
   if (p.weights.format.elements == Elements::kE5m2) return "E5M2's infinities would be lost";
-  return flushes_subnormals() ? "the caller has subnormals flushed to zero" : why_not(p);
+  return why_not(p);
 }
 
 template <int PicosecondsForEachPass>

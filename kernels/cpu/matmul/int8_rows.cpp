@@ -238,8 +238,8 @@ class RowOfRun {
   }
 
   template <int64_t Rows>
-  __attribute__((flatten, noinline)) void multiply(const SpanOfX<Span>* x, int64_t row_spans,
-                                                   float* out) const {
+  LOWBIT_FLATTEN __attribute__((noinline)) void multiply(const SpanOfX<Span>* x, int64_t row_spans,
+                                                         float* out) const {
     F32 sums[Rows][1] = {};
     F32 offset_sums[Rows] = {};
     for (int64_t i = 0; i < run_.spans; ++i) {

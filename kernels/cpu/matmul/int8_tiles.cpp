@@ -52,8 +52,8 @@ int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64
 }
 
 template <class Reader, class How, bool Staged, int64_t Rows>
-__attribute__((flatten, noinline)) void multiply_tile(const Int8Piece* pieces,
-                                                      const typename How::X* x, float* out) {
+LOWBIT_FLATTEN __attribute__((noinline)) void multiply_tile(const Int8Piece* pieces,
+                                                            const typename How::X* x, float* out) {
   constexpr int64_t kVectors = (Staged ? kStagedPanels : 1) * kPanelVectors;
   F32 sums[Rows][kVectors];
   LOWBIT_UNROLL

@@ -86,8 +86,9 @@ void zip_piece(const Int8Piece& piece, uint8_t* bytes, F32* scales) {
 }
 
 template <int64_t Pairs>
-__attribute__((flatten, noinline)) void multiply_tile(const Int8Piece& piece, const F32* scales,
-                                                      const PairOfX* x, float* out) {
+LOWBIT_FLATTEN __attribute__((noinline)) void multiply_tile(const Int8Piece& piece,
+                                                            const F32* scales, const PairOfX* x,
+                                                            float* out) {
   F32 sums[Pairs][kWeightPairs];
   LOWBIT_UNROLL
   for (int64_t i = 0; i < Pairs * kPanelVectors; ++i) {

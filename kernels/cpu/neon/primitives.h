@@ -18,13 +18,6 @@ LOWBIT_INLINE I32 splat(int32_t value) { return I32(vdupq_n_s32(value)); }
 LOWBIT_INLINE U8 splat_sixteen(const void* from) { return load<U8>(from); }
 LOWBIT_INLINE I32 lane_numbers() { return I32{0, 1, 2, 3}; }
 
-LOWBIT_INLINE bool flushes_subnormals() {
-  constexpr uint64_t kFlushesResultsOrInputs = 1U << 24 | 1U;
-  uint64_t control = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(control));
-  return (control & kFlushesResultsOrInputs) != 0;
-}
-
 LOWBIT_INLINE F32 fma(F32 a, F32 b, F32 c) {
   return F32(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 }

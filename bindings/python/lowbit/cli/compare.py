@@ -172,7 +172,8 @@ def _print(results: list[dict[str, Any]], skipped: dict[str, str]) -> None:
     headers, styles = zip(*columns.values(), strict=True)
     print(tabulate([[row[key] for key in columns] for row in results], headers, floatfmt=styles))
     print(
-        f"\nBits include scales. Error is RMS, relative to the weights'. Times are for all of a row's"
+        "\nBits include scales. Error is RMS, relative to the weights'."
+        " Times are for all of a row's"
         f" tensors, on {lowbit.get_num_threads()} threads of {lowbit.device_name()}.\n"
     )
     print_reasons("Skipped", skipped)

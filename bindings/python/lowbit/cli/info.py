@@ -64,7 +64,7 @@ def _explain(options: argparse.Namespace) -> None:
             continue
         args.exec = ctypes.pointer(_abi.Exec(kernel=kernel.encode()))
         try:
-            estimate = _context.query(device, args).nanoseconds / 1e3
+            estimate = _context.query(device, args).estimated_ns / 1e3
             rows.append(
                 (kernel, estimate, f"chosen {why}" if kernel.encode() == chosen.kernel else "")
             )

@@ -6,3 +6,6 @@ from lowbit.torch._sharded import ShardedTable
 from lowbit.torch._weight import QuantizedWeight
 
 __all__ = ["Embedding", "EmbeddingBag", "Linear", "QuantizedWeight", "ShardedTable", "quantize_"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # for pickles, as in lowbit itself

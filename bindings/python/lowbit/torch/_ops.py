@@ -1,7 +1,7 @@
 """torch.ops.lowbit: the operators that torch.compile and torch.export see.
 
-Each ends with the same seven arguments for its weights: their planes as bytes, their format and their
-shape. Prepacked weights have a flat `data`, by whose address the tensor that owns it is found.
+Each ends with the same seven arguments for its weights: their planes as bytes, their format and
+their shape. Prepacked weights have a flat `data`, by whose address its owner is found.
 """
 
 from __future__ import annotations
@@ -16,7 +16,10 @@ import lowbit
 from lowbit import _abi
 from lowbit.torch import _calls
 
-WEIGHTS = "Tensor data, Tensor? scales, Tensor? zeros, Tensor? tensor_scale, str format, int rows, int cols"
+WEIGHTS = (
+    "Tensor data, Tensor? scales, Tensor? zeros, Tensor? tensor_scale,"
+    " str format, int rows, int cols"
+)
 prepacked: weakref.WeakValueDictionary[int, lowbit.Tensor] = weakref.WeakValueDictionary()
 
 _library = torch.library.Library("lowbit", "DEF")  # type: ignore[no-untyped-call]
@@ -26,7 +29,7 @@ def wrap(*weights: Any) -> lowbit.Tensor:
     *planes, format, rows, cols = weights
     if planes[0].ndim == 2:
         named = zip(_abi.PLANE_ROLES, planes, strict=True)
-        return lowbit.wrap(format, (rows, cols), **{name: plane for name, plane in named})
+        return lowbit.wrap(format, (rows, cols), **dict(named))
     q = prepacked.get(planes[0].data_ptr())
     if q is None or (q.format, q.shape) != (format, (rows, cols)):
         raise lowbit.Error("prepacked weights cannot be copied or saved; export with prepack=False")

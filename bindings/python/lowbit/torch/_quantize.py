@@ -22,7 +22,7 @@ _READS_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
 
 def _is_conv1d(module: nn.Module) -> bool:
-    """GPT-2's linear layer, whose weights are [in, out]. By name, so as not to import transformers."""
+    """GPT-2's linear layer, whose weights are [in, out]. By name, so as to import nothing."""
     return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
 
 

@@ -23,11 +23,11 @@ class ShardedTable:
     """Each rank gives its own rows, and together in rank order they are the table.
 
     Making one, `embedding` and `embedding_bag` are collective: every rank calls them, in the same
-    order, each with its own indices. Rows travel packed, once for each rank that wants them, and are
-    decoded and pooled where they arrive, so results are those of the whole table, bit for bit.
+    order, each with its own indices. Rows travel packed, once for each rank that wants them, and
+    are decoded and pooled where they arrive, so results are those of the whole table, bit for bit.
 
-    Bad indices on one rank raise on all. A rank that is gone, or silent for `timeout` seconds, raises
-    on the others, and the table cannot be used again.
+    Bad indices on one rank raise on all. A rank that is gone, or silent for `timeout` seconds,
+    raises on the others, and the table cannot be used again.
     """
 
     def __init__(

@@ -19,7 +19,7 @@ def _bytes_of(q: lowbit.Tensor) -> dict[str, torch.Tensor]:
     planes = {}
     for name, plane in _tensor.planes_of(q).items():
         rows = plane.reshape(-1, 1) if plane.ndim == 1 and name != "prepacked" else plane
-        planes[name] = torch.from_numpy(np.require(rows, requirements="CW").view(np.uint8))
+        planes[name] = torch.from_numpy(np.require(rows, requirements=("C", "W")).view(np.uint8))
     return planes
 
 

@@ -1,0 +1,15 @@
+// How many threads are worth starting.
+#pragma once
+
+#include <string>
+
+namespace lowbit {
+
+// The CPUs that this thread may run on, or fewer if the process's cgroups ration their time.
+int usable_cpus();
+
+// The tightest ration of any cgroup around this process, v1 or v2, in CPUs and rounded up. INT_MAX
+// if there is none. /proc and /sys are looked for under `root`.
+int cgroup_cpus(const std::string& root = "");
+
+}  // namespace lowbit
