@@ -21,7 +21,7 @@ LOWBIT_INLINE int64_t place_of_step(const MatmulProblem& p, int64_t rows, int64_
 // A piece of weights, ready to multiply.
 struct Int8Piece {
   const uint8_t* tiles;
-  const uint8_t* ahead;  // the next piece's, unless staged
+  int64_t ahead;  // from those to the tiles to prefetch, unless staged
   int64_t steps;
   bool has_offsets;
   uint16_t starts[kChunkHalves];  // of each half step's group, in the two below
@@ -61,11 +61,14 @@ template <class Multiply>
 LOWBIT_INLINE int64_t multiply_tiles(const MatmulProblem& p, const uint8_t* workspace,
                                      int64_t begin, int64_t end, Multiply multiply) {
   Int8Piece ready;
+  const int64_t chunk_bytes = kChunk * kPanelRows * p.weights.format.bits / 8;
   return for_each_block(p, begin, end, [&](const Block& block) {
+    // A row's short last piece would ask for only the start of the next one.
+    const bool is_in_order = block.cols <= kPanelRows;
     for_each_piece_of<kChunk>(p, block, [&](const Piece& piece, const Piece& next, int64_t n) {
       ready.read_params(p.weights, piece);
       ready.tiles = tiles_of(p.weights, piece);
-      ready.ahead = tiles_of(p.weights, next);
+      ready.ahead = is_in_order ? chunk_bytes : tiles_of(p.weights, next) - ready.tiles;
       prefetch_params(p.weights, next);
       for (int64_t m = 0; m < block.rows; m += kInt8TileM) {
         multiply(min(kInt8TileM, block.rows - m), &ready, piece.col / kStepCols, block.top_m + m,

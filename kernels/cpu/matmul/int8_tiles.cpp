@@ -63,7 +63,7 @@ LOWBIT_FLATTEN __attribute__((noinline)) void multiply_tile(const Int8Piece* pie
   }
   const uint8_t* tiles = pieces->tiles;
   for (int64_t step = 0; step < pieces->steps; ++step, x += Rows, tiles += Reader::kBytes) {
-    if constexpr (!Staged) prefetch(pieces->ahead, step * Reader::kBytes, Reader::kBytes);
+    if constexpr (!Staged) prefetch(tiles, pieces->ahead, Reader::kBytes);
     LOWBIT_UNROLL
     for (int part = 0; part < How::kParts; ++part) {
       constexpr int kQuads = kStepQuads / How::kParts;
