@@ -86,6 +86,10 @@ def trace() -> Iterator[list[str]]:
         _traced.reset(token)
 
 
+def is_tracing() -> bool:
+    return _traced.get() is not None
+
+
 def query(device: Device, args: _abi.Growable) -> _abi.Plan:
     context, plan = current(device), _abi.Plan()
     _abi.call(f"{_abi.OPERATIONS[type(args)]}_query", context.pointer, args, plan)

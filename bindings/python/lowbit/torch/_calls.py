@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
+import struct
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from lowbit._devices import CPU
 from lowbit._embedding import POOLINGS
 from lowbit._matmul import ACTIVATIONS
 
+_HOST = torch.device("cpu")
 _DTYPES = {
     torch.float32: _abi.F32,
     torch.float16: _abi.F16,
@@ -45,32 +46,59 @@ def _list(tensor: torch.Tensor) -> _abi.Dense:
 
 
 @functools.cache
-def _exec_for(threads: int) -> Any:
-    return ctypes.pointer(_abi.Exec(threads=threads))
+def _exec_for(threads: int) -> _abi.Exec:
+    return _abi.Exec(threads=threads)
 
 
 def _run(args: _abi.Growable) -> None:
-    args.exec = _exec_for(torch.get_num_threads())
+    args.exec = ctypes.pointer(_exec_for(torch.get_num_threads()))
     _context.run(CPU, args)
+
+
+def _codes_of(kind: Any) -> str:
+    """A ctypes type in the struct module's letters."""
+    if issubclass(kind, ctypes.Structure):
+        return "".join(_codes_of(field[1]) for field in kind._fields_)
+    return kind._type_ if isinstance(kind._type_, str) else "P"
+
+
+# Packing the bytes at once takes a fraction of the time that setting ctypes fields does.
+_pack_matmul = struct.Struct("Q" + _codes_of(_abi.MatmulArgs)).pack
+_MATMUL_SIZE = ctypes.sizeof(_abi.MatmulArgs)
+_ABSENT = (0,) * len(_abi.Dense._fields_)
+_matmul = _abi.library["lowbit_matmul"]
+_matmul.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
 
 
 def linear(
     x: torch.Tensor, bias: torch.Tensor | None, activations: str, q: lowbit.Tensor
 ) -> torch.Tensor:
     x = _plain("x", x)
-    if x.ndim == 0:
+    shape, dtype, n = x.shape, x.dtype, q.shape[0]
+    if not shape:
         raise lowbit.Error(f"x is a scalar, but must have shape (..., {q.shape[1]})")
-    *leading, k = x.shape
-    m, n = math.prod(leading), q.shape[0]
-    out = x.new_empty((*leading, n))
-    args = _abi.MatmulArgs()
-    args.x, args.out = _dense(x, m, k), _dense(out, m, n)
-    args.weights = _tensor.handle_of("q", q).pointer
-    args.activations = _abi.constant("activations", activations, ACTIVATIONS)
+    leading, code = shape[:-1], _DTYPES[dtype]
+    m = leading.numel()
+    out = torch.empty(*leading, n, dtype=dtype, device=_HOST)
+    bias_fields = _ABSENT
     if bias is not None:
         bias = _plain("bias", bias)
-        args.bias = _list(bias)
-    _run(args)
+        bias_fields = (bias.data_ptr(), bias.nbytes, 1, bias.numel(), 0, _DTYPES[bias.dtype], 0)
+    args = _pack_matmul(
+        _MATMUL_SIZE,
+        *(x.data_ptr(), x.nbytes, m, shape[-1], 0, code, 0),
+        0,
+        _tensor.handle_of("q", q).pointer.value,
+        *bias_fields,
+        *(out.data_ptr(), out.nbytes, m, n, 0, code, 0),
+        ctypes.addressof(_exec_for(torch.get_num_threads())),
+        ACTIVATIONS.get(activations) or _abi.constant("activations", activations, ACTIVATIONS),
+        *(0, 0, 0),
+    )
+    context = _context.current()
+    # The usual way names a refusal's cause, and a traced call's kernel.
+    if _context.is_tracing() or _matmul(context.pointer, args, None) != 0:
+        _run(_abi.MatmulArgs.from_buffer_copy(args))
     return out
 
 

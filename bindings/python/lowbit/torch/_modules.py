@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 import lowbit
@@ -37,19 +39,20 @@ class Linear(torch.nn.Module):
         self.weight = _as_weight(weight, prepack=True)
         self.out_features, self.in_features = self.weight.shape
         is_bare = bias is not None and not isinstance(bias, torch.nn.Parameter)
-        self.bias = torch.nn.Parameter(bias, requires_grad=False) if is_bare else bias  # type: ignore[arg-type]
+        parameter: Any = torch.nn.Parameter(bias, requires_grad=False) if is_bare else bias  # type: ignore[arg-type]
+        self.register_parameter("bias", parameter)
         self.activations = activations
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        bias = self.bias
+        # Not as attributes, which torch.nn.Module finds only after a search has failed.
+        weight: Any = self._modules["weight"]
+        bias = self._parameters["bias"]
         needs_gradient = torch.is_grad_enabled() and (
             x.requires_grad or (bias is not None and bias.requires_grad)
         )
         if not needs_gradient and not _is_watched(x):
-            return _calls.linear(x, bias, self.activations, self.weight.q)
-        y: torch.Tensor = torch.ops.lowbit.linear(
-            x, bias, self.activations, *self.weight.arguments()
-        )
+            return _calls.linear(x, bias, self.activations, weight.q)
+        y: torch.Tensor = torch.ops.lowbit.linear(x, bias, self.activations, *weight.arguments())
         return y
 
     def extra_repr(self) -> str:
