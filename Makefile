@@ -37,8 +37,8 @@ test: dev package
 large: dev package
 	$(PYTEST) -m large
 
-freeze: dev package
-	LOWBIT_MODULE_PATH=build/dev/tests/simt/sm_89 $(VENV)/bin/python tests/compat/freeze.py build/dev
+freeze: dev upstream
+	LOWBIT_MODULE_PATH=build/dev/tests/simt/sm_89 $(UPSTREAM)/bin/python tests/compat/freeze.py build/dev
 
 tools:
 	@$(NEED) g++ cmake ninja-build python3 python3-venv ca-certificates

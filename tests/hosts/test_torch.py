@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 
 import lowbit
 import manual
+import surface
 from lowbit.torch import Embedding, EmbeddingBag, Linear, QuantizedWeight, quantize_
 
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2, 6], [2, 7, 1, 8, 2, 8, 1, 8]])
@@ -189,3 +191,10 @@ def test_bad_input_raises():
 
 def test_the_manuals_example_runs():
     exec(manual.example("pytorch.md", "py"), {})
+
+
+def test_what_each_release_promised_is_still_there():
+    lists = Path(surface.__file__).parent.glob("*/torch.txt")
+    promised = {line for path in lists for line in path.read_text().splitlines()}
+    assert promised
+    assert promised - set(surface.of_torch()) == set()
