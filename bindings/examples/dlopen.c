@@ -37,7 +37,9 @@ int main(int argc, char** argv) {
 
   float weights[N * K];
   float x[K];
-  for (int i = 0; i < N * K; ++i) weights[i] = (float)((i / K + 1) * (i % 16 - 8));
+  for (int n = 0; n < N; ++n) {
+    for (int k = 0; k < K; ++k) weights[n * K + k] = (float)((n + 1) * (k % 16 - 8));
+  }
   for (int i = 0; i < K; ++i) x[i] = 1;
 
   lowbit_context* context = NULL;

@@ -6,7 +6,9 @@ int main() try {
   constexpr int kN = 4;
   constexpr int kK = 32;
   std::vector<float> weights(kN * kK);
-  for (int i = 0; i < kN * kK; ++i) weights[i] = float((i / kK + 1) * (i % 16 - 8));
+  for (int n = 0; n < kN; ++n) {
+    for (int k = 0; k < kK; ++k) weights[n * kK + k] = float((n + 1) * (k % 16 - 8));
+  }
 
   const lowbit::Context context;
   const lowbit::Tensor q =
@@ -20,7 +22,7 @@ int main() try {
   float y[kN] = {};
   context.matmul(lowbit::dense(x, 1, kK), q, lowbit::dense(y, 1, kN));
   std::printf("y = %g %g %g %g; row 2 = %g %g ...\n", y[0], y[1], y[2], y[3], row[0], row[1]);
-} catch (const lowbit::Error& error) {
+} catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

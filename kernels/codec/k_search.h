@@ -77,8 +77,8 @@ class KSearch {
     const float low = min(stats.low, 0.0F);
     LOWBIT_NO_UNROLL
     for (int i = 0; i < kGrids; ++i) {
-      const float cut_below = 0.3F * float(i % 4 - 1);
-      const float cut_above = 0.3F * float(i / 4 - 1);
+      const float cut_below = 0.3F * float((i & 3) - 1);
+      const float cut_above = 0.3F * float((i >> 2) - 1);
       grids_.step[i] = (stats.high - low) / (grids_.top + cut_below + cut_above);
       grids_.base[i] = min(low + cut_below * grids_.step[i], 0.0F);
     }

@@ -39,8 +39,9 @@ class RangeSearch {
     });
     const GroupStats fine = best_of([&](int i) {
       const float both = 1 + float(i - 8) / 128;
-      return has_two_ends ? scaled(coarse, 1 + float(i % 4 - 2) / 32, 1 + float(i / 4 - 2) / 32)
-                          : scaled(coarse, both, both);
+      return has_two_ends
+                 ? scaled(coarse, 1 + float((i & 3) - 2) / 32, 1 + float((i >> 2) - 2) / 32)
+                 : scaled(coarse, both, both);
     });
     const Encoder found = codec_.fit(group_, fine, options_);
     if (found.valid && stored_error(found) < plain_error) return found;

@@ -102,6 +102,12 @@ static void put_byte(uint16_t port, uint8_t byte) {
   __asm__ volatile("outb %0, %1" : : "a"(byte), "d"(port));
 }
 
+static uint8_t get_byte(uint16_t port) {
+  uint8_t byte = 0;
+  __asm__ volatile("inb %1, %0" : "=a"(byte) : "d"(port));
+  return byte;
+}
+
 /* From the first ATA disk. Bochs's own way to load a file garbles one of more than 128 KiB. */
 static void read_disk(uint64_t to, uint32_t sectors) {
   enum { DATA = 0x1F0, COUNT = 0x1F2, PLACE = 0x1F3, COMMAND = 0x1F7, READ = 0x20 };
@@ -110,9 +116,7 @@ static void read_disk(uint64_t to, uint32_t sectors) {
     put_byte(COUNT, 1);
     for (int i = 0; i < 4; ++i) put_byte(PLACE + i, (sector | (uint32_t)BY_NUMBER << 24) >> 8 * i);
     put_byte(COMMAND, READ);
-    for (uint8_t status = 0; (status & (BUSY | READY)) != READY;) {
-      __asm__ volatile("inb %1, %0" : "=a"(status) : "d"((uint16_t)COMMAND));
-    }
+    while ((get_byte(COMMAND) & (BUSY | READY)) != READY) continue;
     uint64_t words = 256;
     __asm__ volatile("rep insw" : "+D"(to), "+c"(words) : "d"((uint16_t)DATA) : "memory");
   }

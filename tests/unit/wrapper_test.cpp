@@ -11,7 +11,9 @@ using lowbit::cpp::list;
 
 std::vector<float> whole_numbers() {
   std::vector<float> values(16 * 64);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = float(int(i % 16) - 8) * float(i / 64 + 1);
+  for (int row = 0; row < 16; ++row) {
+    for (int col = 0; col < 64; ++col) values[row * 64 + col] = float((col % 16 - 8) * (row + 1));
+  }
   return values;
 }
 
