@@ -64,22 +64,24 @@ LOWBIT_FLATTEN __attribute__((noinline)) void multiply_tile(const Int8Piece* pie
   const uint8_t* tiles = pieces->tiles;
   for (int64_t step = 0; step < pieces->steps; ++step, x += Rows, tiles += Reader::kBytes) {
     if constexpr (!Staged) prefetch(tiles, pieces->ahead, Reader::kBytes);
-    LOWBIT_UNROLL
-    for (int part = 0; part < How::kParts; ++part) {
+    // Out of a loop over parts, GCC would hoist every load of x, and spill them.
+    const auto multiply_part = [&]<int Part>(std::integral_constant<int, Part>) {
       constexpr int kQuads = kStepQuads / How::kParts;
-      const int64_t start = pieces->starts[2 * step + part];
+      const int64_t start = pieces->starts[2 * step + Part];
       How::Dot::template multiply<kQuads>(
           [&](int quad, int64_t v) {
             const uint8_t* own = tiles + v / kPanelVectors * kChunkSteps * kStepBytes;
-            const U8 operands = Reader::read(own, part * kQuads + quad, v % kPanelVectors);
+            const U8 operands = Reader::read(own, Part * kQuads + quad, v % kPanelVectors);
             return How::Dot::kFlipsOperands && !Staged ? operands ^ 128 : operands;
           },
-          [&](int64_t m) -> const auto& { return x[m][part]; },
+          [&](int64_t m) -> const auto& { return x[m][Part]; },
           [&](int64_t v) {
             return load<F32>(pieces[v / kPanelVectors].scales + start + v % kPanelVectors * kLanes);
           },
           sums);
-    }
+    };
+    multiply_part(std::integral_constant<int, 0>{});
+    if constexpr (How::kParts == 2) multiply_part(std::integral_constant<int, 1>{});
   }
   LOWBIT_UNROLL
   for (int64_t m = 0; m < Rows; ++m) {
