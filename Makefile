@@ -15,6 +15,7 @@ ARM_PYTHON := build/arm-python
 NEED := scripts/need-packages
 PYTEST := LOWBIT_SHIMS=build/dev/tests/simt $(VENV)/bin/python -m pytest
 FUZZ_SECONDS ?= 600
+ONE_IN ?= 1
 
 # The wheel, the tests and the GPU build each compile the core, and with these only the first does.
 export CXX
@@ -96,7 +97,7 @@ sanitize tsan: test-tools
 	@$(NEED) clang libclang-rt-dev
 	cmake --preset $@ -DLOWBIT_FUZZ_SECONDS=10
 	cmake --build --preset $@
-	ctest --preset $@ --parallel $$(nproc)
+	LOWBIT_TEST_ONE_IN=$(ONE_IN) ctest --preset $@ --parallel $$(nproc)
 
 fuzz: test-tools
 	@$(NEED) clang libclang-rt-dev
@@ -153,14 +154,15 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp
 
 # clang-tidy reads the GPU kernels as the shim compiles them. mypy takes PyTorch's types from upstream.
 lint: shared-tools $(UPSTREAM)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed
-	@$(NEED) clang clang-format clang-tidy libclang-rt-dev libomp-dev git g++-aarch64-linux-gnu
+	@$(NEED) clang clang-format clang-tidy-22 libclang-rt-dev libomp-dev git g++-aarch64-linux-gnu
 	@clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	PYTHONPATH=$(dir $(EXECUTORCH)) $(VENV)/bin/mypy
 	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_ONE_SHIM=ON $(PEERS) \
 	  -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML_SOURCE)/ggml -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH) \
-	  -DLOWBIT_CUDA=ON -DLOWBIT_GPU_CHECK=ON '-DLOWBIT_WITHOUT_ISAS=avx_vnni;avx512' >/dev/null
+	  -DLOWBIT_CUDA=ON -DLOWBIT_GPU_CHECK=ON -DLOWBIT_UNITY_TESTS=OFF \
+	  '-DLOWBIT_WITHOUT_ISAS=avx_vnni;avx512' >/dev/null
 	@scripts/tidy build/lint $(SIMDE) $(SOURCES)
 
 format: $(VENV)/installed

@@ -165,6 +165,7 @@ void time_gemm(const std::string& vendor, double bandwidth, const char* format, 
   const size_t copies = std::max<size_t>(kStreamedBytes / (n * k), 2);
   std::vector<lowbit_dense> halves;
   std::vector<Table> tables;
+  tables.reserve(copies);
   for (size_t i = 0; i < copies; ++i)
     tables.emplace_back(gpu, format, halves.emplace_back(random_on(gpu, LOWBIT_F16, n, k)));
   lowbit_exec forced = gpu.exec();

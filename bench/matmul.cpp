@@ -91,6 +91,7 @@ void compare(const Match& match, const Plain& weights, int threads) {
   // A context with no SIMD prepacks by copying.
   const Context packer = match.prepacked ? context : make_context(1, "scalar");
   std::vector<Quantized> ours;
+  ours.reserve(copies);
   for (size_t i = 0; i < copies; ++i) ours.push_back(prepacked(packer, source));
   const Weights plain = {weights.values(), kN, kK};
   const auto peer = match.ggml_type == nullptr

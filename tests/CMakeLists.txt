@@ -7,6 +7,11 @@ else()
 endif()
 
 string(REGEX MATCH -fsanitize is_sanitized "${CMAKE_CXX_FLAGS}")
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  add_subdirectory(fuzz)
+  # Nothing else here is fuzzed.
+  add_compile_options(-fno-sanitize=fuzzer-no-link)
+endif()
 
 # The kernel tests are built from the library's own objects, so that they can walk its lists. They
 # are not compiled for speed: their time is spent in the library, or in the compiler.
@@ -25,6 +30,9 @@ add_library(unit_objects OBJECT
   unit/wrapper_test.cpp)
 target_include_directories(unit_objects PRIVATE ${PROJECT_SOURCE_DIR}/bindings/cpp)
 target_compile_options(unit_objects PRIVATE -O1)
+# Most of a test file's time is its headers'.
+option(LOWBIT_UNITY_TESTS "Compile the kernel tests several files at a time" ON)
+set_target_properties(unit_objects PROPERTIES UNITY_BUILD ${LOWBIT_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 6)
 target_compile_definitions(unit_objects PRIVATE LOWBIT_HAS_ONEDNN=$<TARGET_EXISTS:lowbit_onednn>)
 target_link_libraries(unit_objects PUBLIC lowbit_options GTest::gtest_main Threads::Threads
   ${CMAKE_DL_LIBS})
@@ -56,11 +64,10 @@ find_package(ZLIB REQUIRED)
 add_executable(abi_tests
   abi/exec_test.cpp
   abi/format_test.cpp
-  abi/main.cpp
   abi/tables_test.cpp
   abi/refusal_test.cpp)
 target_compile_definitions(abi_tests PRIVATE LOWBIT_LIBRARY_PATH="$<TARGET_FILE:lowbit>")
-target_link_libraries(abi_tests PRIVATE lowbit_options Catch2::Catch2 ${CMAKE_DL_LIBS})
+target_link_libraries(abi_tests PRIVATE lowbit_options Catch2::Catch2WithMain ${CMAKE_DL_LIBS})
 add_dependencies(abi_tests lowbit)
 add_test(NAME abi COMMAND abi_tests)
 target_compile_options(abi_tests PRIVATE -O0)
@@ -73,9 +80,6 @@ endif()
 if(LOWBIT_SIMDE_ROOT)
   add_subdirectory(simde)
   add_subdirectory(bochs)
-endif()
-if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
-  add_subdirectory(fuzz)
 endif()
 add_subdirectory(process)
 add_subdirectory(simt)

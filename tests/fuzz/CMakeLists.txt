@@ -1,5 +1,6 @@
 # libFuzzer's targets. The library must be built by clang, with -fsanitize=fuzzer-no-link.
 set(LOWBIT_FUZZ_SECONDS 10 CACHE STRING "How long each fuzzer's test runs")
+find_package(ZLIB REQUIRED)
 
 foreach(name arguments names tuning)
   add_executable(fuzz_${name} ${name}.cpp)

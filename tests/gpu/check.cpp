@@ -66,6 +66,7 @@ class Pipeline {
   std::vector<std::vector<uint8_t>> results() const {
     gpu_.synchronize();
     std::vector<std::vector<uint8_t>> all;
+    all.reserve(outputs_.size());
     for (const lowbit_dense& output : outputs_) all.push_back(gpu_.download(output));
     return all;
   }

@@ -22,7 +22,7 @@ NVIDIA = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
 AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100"]
 
 # Template arguments as they are mangled: the FP8 type, or the 16-bit type.
-E4M3, FNUZ, E5M2 = (f"Fp8GemmILNS_6SchemeE{n}E" for n in (6, 7, 8))
+E4M3, FNUZ, E5M2 = (f"Fp8GemmILNS_8ElementsE{n}E" for n in (2, 3, 4))
 F16, BF16 = (f"WeightOnlyGemm.*DTypeE{n}E" for n in (2, 3))
 NVIDIA_F16 = {FNUZ: r"HMMA\.16816\.F32 ", E5M2: r"HMMA\.16816\.F32 ", F16: r"HMMA\.16816\.F32 "}
 NVIDIA_ALL = {**NVIDIA_F16, E4M3: r"HMMA\.16816\.F32 ", BF16: r"HMMA\.16816\.F32\.BF16"}

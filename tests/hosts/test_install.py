@@ -133,28 +133,20 @@ def test_rust(lib, tmp_path):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip_installs_the_command(source, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = (
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        tmp_path / "venv/bin/python",
-        "install",
-        "--no-compile",
-    )
+    python = tmp_path / "venv/bin/python"
+    pip = (sys.executable, "-m", "pip", "--python", python, "install", "--no-compile")
     if source == "wheel":
         run(*pip, f"{next((ROOT / 'build/dist').glob('*.whl'))}[cli]", cwd=tmp_path)
     else:
         # The settings only let ccache serve it.
-        settings = ("-Cbuild-dir=build/wheel", "-Ccmake.define.LOWBIT_WERROR=ON")
-        run(
-            *pip,
-            *settings,
-            f"lowbit[cli] @ git+file://{ROOT}",
-            cwd=tmp_path,
-            TMPDIR=tmp_path,
-            CCACHE_BASEDIR=tmp_path,
+        settings = (
+            "--config-settings=build-dir=build/wheel",
+            "--config-settings=cmake.define.LOWBIT_WERROR=ON",
         )
+        folders = {"TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path}
+        run(*pip, *settings, f"git+file://{ROOT}", cwd=tmp_path, **folders)
+        # Older pips take no extras with a local URL.
+        run(*pip, "lowbit[cli]", cwd=tmp_path)
     save_file(
         {"w": np.random.default_rng(0).standard_normal((32, 256), np.float32)},
         tmp_path / "m.safetensors",

@@ -20,7 +20,7 @@ inline std::string isa_of(const Context& context) {
   return name.substr(name.rfind(' ') + 1);
 }
 
-// For emulators: LOWBIT_TEST_ONE_IN=N leaves one in every N of a long list of cases.
+// For emulators and sanitizers: LOWBIT_TEST_ONE_IN=N leaves one in every N of a long list of cases.
 inline int64_t one_in() {
   const char* number = std::getenv("LOWBIT_TEST_ONE_IN");
   return number != nullptr ? std::stoll(number) : 1;

@@ -46,7 +46,8 @@ bool multiply(const MatmulProblem& p, const Matrix& x, const Dense& out, const L
   const auto handle = static_cast<cublasLtHandle_t>(launch.gpu.vendor_gemm);
   cublasLtMatmulDescOpaque_t product;
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
-    return LOWBIT_LT(MatmulDescSetAttribute, &product, attribute, &value, sizeof value);
+    return LOWBIT_LT(MatmulDescSetAttribute, &product, attribute, static_cast<const void*>(&value),
+                     sizeof value);
   };
   const auto lay_out = [](cublasLtMatrixLayoutOpaque_t& layout, cudaDataType type, int64_t rows,
                           int64_t cols, int64_t leading) {
