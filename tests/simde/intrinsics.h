@@ -14,7 +14,7 @@
 
 // The instruction sets' own objects must define nothing that other code could link to.
 namespace emulated {
-namespace {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
 // Result's i-th To is convert(the i-th From of `from`).
 template <class Result, class From, class To, class Vector, class Convert>
