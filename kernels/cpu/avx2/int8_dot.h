@@ -29,8 +29,8 @@ LOWBIT_INLINE constexpr int dot_bits(int bits, int quads = kStepQuads) {
 }
 
 LOWBIT_INLINE constexpr DotCost dot_cost(int bits) {
-  constexpr double kFromFourBits[] = {0.036, 0.038, 0.046, 0.059, 0.058};
-  return {kFromFourBits[dot_bits(bits) - 4], 0.008, 0.92};
+  constexpr double kFromFourBits[] = {0.036, 0.038, 0.046, 0.055, 0.054};
+  return {kFromFourBits[dot_bits(bits) - 4], 0.008, bits == 8 ? 1.3 : 1.13};
 }
 
 template <int Bits>
