@@ -4,15 +4,15 @@
 
 namespace bench {
 
-// Four streams, each prefetched: the fastest way found for one core to read.
+// Eight streams, each prefetched: the fastest way found for one core to read.
 void read_bytes(const uint8_t* bytes, int64_t count) {
-  constexpr int64_t kStreams = 4;
+  constexpr int64_t kStreams = 8;
   const int64_t length = count / kStreams;
   __m256i seen = _mm256_setzero_si256();
   for (int64_t at = 0; at < length; at += 64) {
     for (int64_t stream = 0; stream < kStreams; ++stream) {
       const auto* line = reinterpret_cast<const __m256i*>(bytes + stream * length + at);
-      if (at + 1024 < length) __builtin_prefetch(line + 32);
+      if (at + 512 < length) __builtin_prefetch(line + 16);
       seen |= _mm256_loadu_si256(line) | _mm256_loadu_si256(line + 1);
     }
   }
