@@ -63,8 +63,9 @@ void to_centred(const Format& format, const RawParams& raw, float* scales, float
   const auto middle = float(middle_operand(format));
   const bool has_offsets = raw.offsets != nullptr;
   for_each_affine(format, raw, [=](int64_t i, F32 scale, F32 zero, F32 bias) {
-    store(scales + i, scale);
+    // In the other order, GCC cannot load and widen an offset in one instruction.
     if (has_offsets) store(offsets + i, fma(middle - zero, scale, bias));
+    store(scales + i, scale);
   });
 }
 

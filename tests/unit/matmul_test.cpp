@@ -166,6 +166,17 @@ TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
   if (one_in() == 1) check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
 }
 
+// One row of x takes panels from several places at once, and here the last of those is short.
+TEST_P(Matmul, IsRightForOneRowAndEveryKindOfParameter) {
+  if (on_gpu()) GTEST_SKIP() << "a GPU has no panels";
+  uint32_t seed = 0;
+  for (const char* format : {"int3:group=96,zeros=yes", "fbgemm:bits=8", "nvfp4", "q4_k", "q6_k"}) {
+    SCOPED_TRACE(format);
+    check({format, 100, 768, LOWBIT_F32, {5, 1}, ++seed}, 1);
+  }
+  if (!took_a_case()) GTEST_SKIP() << "it takes none of these formats";
+}
+
 // Every byte of codes is `byte`, every zero point its opposite, and every scale 1.
 Quantized filled(const std::string& format, int64_t rows, int64_t cols, uint8_t byte) {
   Quantized tensor(format + ",scale=f32", rows, cols);

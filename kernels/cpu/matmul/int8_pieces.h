@@ -38,21 +38,28 @@ struct Int8Piece {
 };
 
 // Adds offset * total(step, m), where that is the sum of x's values. Even and odd steps have sums
-// of their own, or one row of x would wait on a single chain.
-template <int64_t Rows, class Total>
-LOWBIT_INLINE void add_offsets(const Int8Piece& piece, Total total, float* out) {
-  for (int64_t n = 0; n < kPanelRows && piece.has_offsets; n += kLanes) {
-    F32 even[Rows] = {};
-    F32 odd[Rows] = {};
-    const auto add = [&](F32(&sums)[Rows], int64_t step) {
-      const auto offset = load<F32>(piece.offsets + piece.starts[2 * step] + n);
-      for (int64_t m = 0; m < Rows; ++m) sums[m] = fma(offset, splat(total(step, m)), sums[m]);
+// of their own, or one row of x would wait on a single chain. `Panels` pieces share the first's
+// `starts`.
+template <int64_t Rows, int64_t Panels = 1, class Total>
+LOWBIT_INLINE void add_offsets(const Int8Piece* pieces, Total total, float* out) {
+  for (int64_t n = 0; n < kPanelRows && pieces->has_offsets; n += kLanes) {
+    F32 even[Panels][Rows] = {};
+    F32 odd[Panels][Rows] = {};
+    const auto add = [&](F32(&sums)[Panels][Rows], int64_t step) {
+      for (int64_t i = 0; i < Panels; ++i) {
+        const auto offset = load<F32>(pieces[i].offsets + pieces->starts[2 * step] + n);
+        for (int64_t m = 0; m < Rows; ++m)
+          sums[i][m] = fma(offset, splat(total(step, m)), sums[i][m]);
+      }
     };
-    for (int64_t step = 0; step < piece.steps; step += 2) {
+    for (int64_t step = 0; step < pieces->steps; step += 2) {
       add(even, step);
-      if (step + 1 < piece.steps) add(odd, step + 1);
+      if (step + 1 < pieces->steps) add(odd, step + 1);
     }
-    for (int64_t m = 0; m < Rows; ++m) add_to(out + m * kBlockN + n, even[m] + odd[m]);
+    for (int64_t i = 0; i < Panels; ++i) {
+      for (int64_t m = 0; m < Rows; ++m)
+        add_to(out + m * kBlockN + i * kPanelRows + n, even[i][m] + odd[i][m]);
+    }
   }
 }
 

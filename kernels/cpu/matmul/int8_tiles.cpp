@@ -8,6 +8,7 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul/int8_pieces.h"
 #include "kernels/cpu/matmul/int8_steps.h"
+#include "kernels/cpu/matmul/int8_streams.h"
 
 namespace lowbit::LOWBIT_DOT {
 namespace {
@@ -51,6 +52,31 @@ int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64
   return kNoFault;
 }
 
+template <class Reader, class How, bool Staged, int64_t Rows, int64_t Vectors>
+LOWBIT_INLINE void multiply_step(const Int8Piece* pieces, const uint8_t* tiles,
+                                 const uint16_t* starts, const typename How::X* x,
+                                 F32 (&sums)[Rows][Vectors]) {
+  if constexpr (!Staged) prefetch(tiles, pieces->ahead, Reader::kBytes);
+  // Out of a loop over parts, GCC would hoist every load of x, and spill them.
+  const auto multiply_part = [&]<int Part>(std::integral_constant<int, Part>) {
+    constexpr int kQuads = kStepQuads / How::kParts;
+    const int64_t start = starts[Part];
+    How::Dot::template multiply<kQuads>(
+        [&](int quad, int64_t v) {
+          const uint8_t* own = tiles + v / kPanelVectors * kChunkSteps * kStepBytes;
+          const U8 operands = Reader::read(own, Part * kQuads + quad, v % kPanelVectors);
+          return How::Dot::kFlipsOperands && !Staged ? operands ^ 128 : operands;
+        },
+        [&](int64_t m) -> const auto& { return x[m][Part]; },
+        [&](int64_t v) {
+          return load<F32>(pieces[v / kPanelVectors].scales + start + v % kPanelVectors * kLanes);
+        },
+        sums);
+  };
+  multiply_part(std::integral_constant<int, 0>{});
+  if constexpr (How::kParts == 2) multiply_part(std::integral_constant<int, 1>{});
+}
+
 template <class Reader, class How, bool Staged, int64_t Rows>
 LOWBIT_FLATTEN __attribute__((noinline)) void multiply_tile(const Int8Piece* pieces,
                                                             const typename How::X* x, float* out) {
@@ -63,25 +89,7 @@ LOWBIT_FLATTEN __attribute__((noinline)) void multiply_tile(const Int8Piece* pie
   }
   const uint8_t* tiles = pieces->tiles;
   for (int64_t step = 0; step < pieces->steps; ++step, x += Rows, tiles += Reader::kBytes) {
-    if constexpr (!Staged) prefetch(tiles, pieces->ahead, Reader::kBytes);
-    // Out of a loop over parts, GCC would hoist every load of x, and spill them.
-    const auto multiply_part = [&]<int Part>(std::integral_constant<int, Part>) {
-      constexpr int kQuads = kStepQuads / How::kParts;
-      const int64_t start = pieces->starts[2 * step + Part];
-      How::Dot::template multiply<kQuads>(
-          [&](int quad, int64_t v) {
-            const uint8_t* own = tiles + v / kPanelVectors * kChunkSteps * kStepBytes;
-            const U8 operands = Reader::read(own, Part * kQuads + quad, v % kPanelVectors);
-            return How::Dot::kFlipsOperands && !Staged ? operands ^ 128 : operands;
-          },
-          [&](int64_t m) -> const auto& { return x[m][Part]; },
-          [&](int64_t v) {
-            return load<F32>(pieces[v / kPanelVectors].scales + start + v % kPanelVectors * kLanes);
-          },
-          sums);
-    };
-    multiply_part(std::integral_constant<int, 0>{});
-    if constexpr (How::kParts == 2) multiply_part(std::integral_constant<int, 1>{});
+    multiply_step<Reader, How, Staged>(pieces, tiles, pieces->starts + 2 * step, x, sums);
   }
   LOWBIT_UNROLL
   for (int64_t m = 0; m < Rows; ++m) {
@@ -93,7 +101,7 @@ template <class How, int64_t Rows>
 __attribute__((noinline)) void add_tile_offsets(const Int8Piece& piece, const typename How::X* x,
                                                 float* out) {
   add_offsets<Rows>(
-      piece, [x](int64_t step, int64_t m) { return x[step * Rows + m][0].total; }, out);
+      &piece, [x](int64_t step, int64_t m) { return x[step * Rows + m][0].total; }, out);
 }
 
 template <class Reader, class How, bool Staged>
@@ -106,6 +114,28 @@ void multiply_rows(int64_t rows, const Int8Piece* pieces, const uint8_t* steps, 
       add_tile_offsets<How, count>(pieces[i], x, out + i * kPanelRows);
     }
   });
+}
+
+// One row of x, and a step of each stream in turn.
+template <class Reader, class How>
+LOWBIT_FLATTEN void multiply_side_by_side(int64_t /*rows*/, const Int8Piece* pieces,
+                                          const uint8_t* steps, int64_t first, float* out) {
+  const auto* x = reinterpret_cast<const typename How::X*>(steps) + first;
+  F32 sums[kStreams][1][kPanelVectors];
+  std::memcpy(sums, out, sizeof sums);
+  for (int64_t step = 0; step < pieces->steps; ++step) {
+    LOWBIT_UNROLL
+    for (int64_t i = 0; i < kStreams; ++i) {
+      // Each stream loads x again. Kept from the first, it would not fit in registers.
+      const auto* own = x + step;
+      asm volatile("" : "+r"(own));
+      multiply_step<Reader, How, false>(pieces + i, pieces[i].tiles + step * Reader::kBytes,
+                                        pieces->starts + 2 * step, own, sums[i]);
+    }
+  }
+  std::memcpy(out, sums, sizeof sums);
+  add_offsets<1, kStreams>(
+      pieces, [x](int64_t step, int64_t /*m*/) { return x[step][0].total; }, out);
 }
 
 struct Microkernel {
@@ -122,14 +152,18 @@ struct Microkernel {
 int64_t run_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
   Microkernel microkernel = {p, workspace + factors_bytes(p)};
   with_tile_reader(p.weights.format, [&]<class Reader>(Reader /*tag*/) {
-    microkernel.function = multiply_rows<Reader, Arithmetic<dot_bits(Reader::kBits)>, false>;
+    const auto use = [&]<class How>(How /*tag*/) {
+      microkernel.function =
+          p.m() == 1 ? multiply_side_by_side<Reader, How> : multiply_rows<Reader, How, false>;
+    };
+    use(Arithmetic<dot_bits(Reader::kBits)>{});
     if constexpr (std::is_same_v<Reader, TileReader<6>> ||
                   std::is_same_v<Reader, TileReader<4, Operands::kE2m1>>) {
-      if (!has_half_steps(p.weights.format)) return;
-      microkernel.function = multiply_rows<Reader, InHalves<Reader::kBits>, false>;
+      if (has_half_steps(p.weights.format)) use(InHalves<Reader::kBits>{});
     }
   });
-  return multiply_tiles(p, workspace, begin, end, microkernel);
+  return p.m() == 1 ? multiply_streams(p, workspace, begin, end, microkernel)
+                    : multiply_tiles(p, workspace, begin, end, microkernel);
 }
 
 int64_t run_staged(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
@@ -154,31 +188,32 @@ const char* why_not_tiles(const MatmulProblem& p) {
 
 const char* why_not_staged(const MatmulProblem& p) { return why_not_int8_steps(p); }
 
-Schedule schedule(const MatmulProblem& p, double for_each_pass, int64_t rows_in_pass) {
+Schedule schedule(const MatmulProblem& p, double for_each_pass, int64_t rows_in_pass,
+                  int64_t panels_in_item) {
   int64_t step_bytes = 0;
   with_arithmetic(p.weights.format,
                   [&]<class How>(How /*tag*/) { step_bytes = sizeof(typename How::X); });
   const double for_each_row = has_half_steps(p.weights.format)
                                   ? 1.25 * dot_cost(5).for_each_row
                                   : dot_cost(p.weights.format.bits).for_each_row;
-  return schedule_int8(p, {for_each_pass, rows_in_pass, for_each_row},
-                       p.m() * step_count(p) * step_bytes);
+  Schedule result = schedule_int8(p, {for_each_pass, rows_in_pass, for_each_row},
+                                  p.m() * step_count(p) * step_bytes);
+  const int64_t panels = result.run.items;
+  result.run.items = ceil_div(panels, panels_in_item);
+  if (panels > 0)
+    result.run.nanoseconds *= double(round_up(panels, panels_in_item)) / double(panels);
+  return result;
 }
 
 Schedule schedule_tiles(const MatmulProblem& p) {
   const int bits = p.weights.format.bits;
   const double unpacking = dot_cost(bits).for_unpacking * (bits % 2 == 0 ? 1 : 1.75);
   const double extra_loads = kStagedPanels > 1 ? 0.015 : 0;
-  return schedule(p, bits == 8 ? extra_loads : unpacking, kInt8TileM);
+  return schedule(p, bits == 8 ? extra_loads : unpacking, kInt8TileM, p.m() == 1 ? kStreams : 1);
 }
 
 Schedule schedule_staged(const MatmulProblem& p) {
-  Schedule staged = schedule(p, staging_cost(p), kBlockM);
-  const int64_t panels = staged.run.items;
-  staged.run.items = ceil_div(panels, kStagedPanels);
-  if (panels > 0)
-    staged.run.nanoseconds *= double(round_up(panels, kStagedPanels)) / double(panels);
-  return staged;
+  return schedule(p, staging_cost(p), kBlockM, kStagedPanels);
 }
 
 }  // namespace

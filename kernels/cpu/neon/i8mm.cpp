@@ -141,7 +141,7 @@ int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int
           const auto total = [&](int64_t step, int64_t m) {
             return x[step * count + m / 2].totals[m % 2];
           };
-          add_offsets<2 * count>(*piece, total, out);
+          add_offsets<2 * count>(piece, total, out);
         });
       });
 }

@@ -1,0 +1,70 @@
+// The loop around an int8 microkernel for one row of x, whose time goes to reading the weights.
+//
+// One core reads memory faster from several places at once than from one. So the panels are cut
+// into runs, "streams", which are read side by side, each in the order it is stored:
+//
+//   panels    | stream 0 ---->   | stream 1 ---->   | stream 2 ---->   |
+#pragma once
+
+#include "kernels/cpu/matmul/int8_pieces.h"
+
+namespace lowbit::LOWBIT_ISA {
+
+constexpr int64_t kStreams = kBlockN / kPanelRows;
+constexpr int64_t kStreamBytesAhead = 4096;
+
+// Points `ready` at the same columns of each of `panels`. Only the first gets `starts`.
+LOWBIT_INLINE void read_streams(const Matrix& tiled, const int64_t (&panels)[kStreams], int64_t col,
+                                Int8Piece (&ready)[kStreams]) {
+  const Piece first = {panels[0], col, min(kChunk, tiled.cols - col)};
+  const PieceParams params(tiled, first);
+  std::memcpy(ready->starts, params.starts(), sizeof ready->starts);
+  const RawParams& raw = params.raw();
+  const int64_t scale_bytes = raw.count * scale_size(tiled.format);
+  const int64_t offset_bytes = raw.count * offset_size(tiled.format);
+  const int64_t outer_bytes = outer_scales(tiled.format) * kChunk / kKBlock * kPanelRows * 2;
+  for (int64_t i = 0; i < kStreams; ++i) {
+    const auto own = [&](const uint8_t* firsts, const Plane& plane, int64_t bytes) {
+      if (bytes == 0) return firsts;
+      const uint8_t* start = firsts + (panels[i] - panels[0]) * plane.stride;
+      prefetch(start, max(bytes, 4 * kCacheLine), bytes);
+      return start;
+    };
+    to_centred(
+        tiled.format,
+        {own(raw.scales, tiled.scales, scale_bytes), own(raw.offsets, tiled.zeros, offset_bytes),
+         own(raw.outer, tiled.outer, outer_bytes), raw.count},
+        ready[i].scales, ready[i].offsets);
+    ready[i].tiles = tiles_of(tiled, {panels[i], col, first.count});
+    ready[i].ahead = kStreamBytesAhead;
+    ready[i].steps = first.steps();
+    ready[i].has_offsets = raw.offsets != nullptr;
+  }
+}
+
+// Calls multiply(1, a piece of each stream, first step, 0, sums). An item is kStreams panels.
+// Past the last panel come copies of it, whose sums are never written.
+template <class Multiply>
+LOWBIT_INLINE int64_t multiply_streams(const MatmulProblem& p, const uint8_t* workspace,
+                                       int64_t begin, int64_t end, Multiply multiply) {
+  Int8Piece ready[kStreams];
+  const int64_t length = end - begin;
+  const int64_t last = (p.n() - 1) / kPanelRows;
+  for (int64_t first = begin * kStreams; first < begin * kStreams + length; ++first) {
+    int64_t panels[kStreams];
+    for (int64_t i = 0; i < kStreams; ++i) panels[i] = min(first + i * length, last);
+    alignas(kCacheLine) Sums sums = {};
+    for (int64_t col = 0; col < p.k(); col += kChunk) {
+      read_streams(p.weights, panels, col, ready);
+      multiply(1, ready, col / kStepCols, 0, sums);
+    }
+    enlarge_rows({.top_m = 0, .rows = 1, .top_n = 0, .cols = kBlockN, .sums = &sums}, workspace);
+    for (int64_t i = 0; i < kStreams && first + i * length <= last; ++i) {
+      const int64_t n = panels[i] * kPanelRows;
+      write_sums(p, 0, n, min(kPanelRows, p.n() - n), sums + i * kPanelRows);
+    }
+  }
+  return kNoFault;
+}
+
+}  // namespace lowbit::LOWBIT_ISA
