@@ -126,7 +126,7 @@ isas: dev $(VENV)/installed $(SIMDE)/installed $(ARM_PYTHON)/installed
 	cmake --build --preset dev --target simde_tests simde_library static_tests
 	cmake --preset aarch64 -G Ninja -DLOWBIT_TESTS=ON $(STRICT)
 	cmake --build --preset aarch64
-	ctest --test-dir build/aarch64 --output-on-failure -R symbols
+	ctest --test-dir build/aarch64 --output-on-failure -R 'symbols|prefetches'
 	printf '%s\n' cortex-a53 bochs simde neoverse-n1 max qemu64 | xargs -n 1 -P $$(nproc) tests/isa/check
 	$(VENV)/bin/python bench/modelled.py
 

@@ -76,6 +76,29 @@ def single_tables() -> None:
             print_row([bits, rows, *(one_table(bits, rows, cols) for cols in WIDTHS)])
 
 
+def one_format(format: str, rows: int) -> list[str]:
+    bags, cols = 100, 128
+    some = random.standard_normal((4096, cols), np.float32)
+    table = lowbit.quantize(np.tile(some, (rows // len(some), 1)), format)
+    indices = random.integers(0, rows, (16 * INDEX_SETS + 1, bags * BAG))
+    offsets = np.arange(bags + 1) * BAG
+    out = np.empty((bags * BAG, cols), np.float32)
+
+    def look_up(turn: int) -> Array:
+        return lowbit.embedding(table, indices[turn % len(indices)], out=out)
+
+    def pool(turn: int) -> Array:
+        return lowbit.embedding_bag(table, indices[turn % len(indices)], offsets, out=out[:bags])
+
+    return [f"{seconds * 1e9 / (bags * BAG):.0f}" for seconds in medians([look_up, pool], 1)]
+
+
+def other_formats() -> None:
+    print_head("D = 128: ns a row, lookups / bags of 40", "format", "4096 rows", "4194304 rows")
+    for format in ("int4:group=32", "torchao", "mx4", "fp8_e4m3"):
+        print_row([format, *(" / ".join(one_format(format, rows)) for rows in (4096, 4 << 20))])
+
+
 class Tables:
     """32 mixed tables in FBGEMM's module, and lowbit's view of its bytes."""
 
@@ -141,6 +164,6 @@ if __name__ == "__main__":
     keep_freed_memory()
     torch.set_num_threads(1)
     lowbit.set_num_threads(1)
-    for part in (single_tables, many_tables):
+    for part in (single_tables, other_formats, many_tables):
         if sys.argv[1:] in ([], [part.__name__]):
             part()

@@ -14,6 +14,8 @@ LOWBIT_HOST_INLINE void prefetch(const void* base, int64_t offset, int64_t bytes
   for (int64_t at = 0; at < bytes; at += kCacheLine) {
     __builtin_prefetch(reinterpret_cast<const void*>(start + at));  // NOLINT(*-no-int-to-ptr)
   }
+  // GCC takes a function that only prefetches to do nothing, and drops the calls to it.
+  asm volatile("");
 }
 
 // The start of a row, in each plane. Past that, the hardware has seen the pattern.

@@ -52,6 +52,11 @@ if(NOT is_sanitized)
       ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.sh ${PROJECT_SOURCE_DIR}/include/lowbit/lowbit.h
       $<TARGET_FILE:lowbit> "$<$<TARGET_EXISTS:lowbit_${isa}>:${isa};$<TARGET_OBJECTS:lowbit_${isa}>>")
   endforeach()
+  if(lowbit_isas)
+    list(GET lowbit_isas 0 isa)  # it has every operation
+    add_test(NAME prefetches COMMAND_EXPAND_LISTS COMMAND
+      ${CMAKE_CURRENT_SOURCE_DIR}/check_prefetches.sh ${CMAKE_OBJDUMP} $<TARGET_OBJECTS:lowbit_${isa}>)
+  endif()
 endif()
 if(CMAKE_CROSSCOMPILING)
   return()
