@@ -52,7 +52,7 @@ def main() -> None:
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
     draw(left, "Matmul against ggml, 4096 x 4096", MATMULS, [f"M = {m}" for m in (1, 4, 16, 128)])
     draw(right, "Bags against FBGEMM, 4 M rows", BAGS, [f"D = {d}" for d in (64, 128, 256)])
-    left.set(ylabel="times the peer's speed", ylim=(0, 3.2))
+    left.set(ylabel="times the peer's speed", ylim=(0, 4.6))
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 
 
