@@ -52,10 +52,10 @@ int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64
   return kNoFault;
 }
 
+// Its callers flatten it. Inlined any earlier, GCC spills dotprod's sums.
 template <class Reader, class How, bool Staged, int64_t Rows, int64_t Vectors>
-LOWBIT_INLINE void multiply_step(const Int8Piece* pieces, const uint8_t* tiles,
-                                 const uint16_t* starts, const typename How::X* x,
-                                 F32 (&sums)[Rows][Vectors]) {
+void multiply_step(const Int8Piece* pieces, const uint8_t* tiles, const uint16_t* starts,
+                   const typename How::X* x, F32 (&sums)[Rows][Vectors]) {
   if constexpr (!Staged) prefetch(tiles, pieces->ahead, Reader::kBytes);
   // Out of a loop over parts, GCC would hoist every load of x, and spill them.
   const auto multiply_part = [&]<int Part>(std::integral_constant<int, Part>) {
