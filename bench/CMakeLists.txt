@@ -1,7 +1,7 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_executable(matmul matmul.cpp ggml_peer.cpp limits.cpp onednn_peer.cpp)
-set_source_files_properties(limits.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+set_source_files_properties(limits.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-mavx2;-mfma")
 foreach(root ${LOWBIT_GGML_ROOT} ${LOWBIT_ONEDNN_PEER_ROOT})
   target_include_directories(matmul SYSTEM PRIVATE ${root}/include)
   target_link_directories(matmul PRIVATE ${root}/lib)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "bench/timing.h"
@@ -35,7 +36,6 @@ class OneDnnPeer : public Peer {
       scales_[start % k_ / kGroup * n_ + start / k_] = scale;
       for (int64_t i = start; i < start + kGroup; ++i) {
         const int code = int(std::rint(weights.values[i] / scale));
-
         const int64_t across = i % k_ * n_ + i / k_;
         by_column_[across / 2] |= uint8_t((code & 15) << (across % 2 * 4));
         by_row_[i / 2] |= uint8_t((code & 15) << (i % 2 * 4));
@@ -52,15 +52,15 @@ class OneDnnPeer : public Peer {
 
   const std::vector<float>& dequantized() const override { return dequantized_; }
 
-  // It has no blocked layout for int4 on AVX2, so it gets the faster of the two plain ones.
+  // It gets the fastest of the two plain layouts and the one it would pick, which may be blocked.
   void plan(const std::vector<float>& x, int64_t m, int threads) override {
     omp_set_num_threads(threads);
-    const auto seconds_with = [&](Order order) {
+    std::map<double, Order> by_seconds;
+    for (const Order order : {Order::ab, Order::ba, Order::any}) {
       plan_with(order, x, m);
-      return time_in_turns({[&](size_t call) { multiply(call); }}, 0)[0].median();
-    };
-    const double by_row = seconds_with(Order::ba);
-    if (by_row < seconds_with(Order::ab)) plan_with(Order::ba, x, m);
+      by_seconds[time_in_turns({[&](size_t call) { multiply(call); }}, 0)[0].median()] = order;
+    }
+    plan_with(by_seconds.begin()->second, x, m);
   }
 
   const float* multiply(size_t copy) override {
@@ -88,9 +88,18 @@ class OneDnnPeer : public Peer {
     out_ = dnnl::memory(product.dst_desc(), engine_);
     weights_.clear();
     scale_copies_.clear();
-    const std::vector<uint8_t>& codes = order == Order::ab ? by_column_ : by_row_;
+    dnnl::memory codes(product.weights_desc(), engine_);
+    const bool is_by_row = order == Order::ba;
+    dnnl::memory plain({{k_, n_}, Type::s4, is_by_row ? Order::ba : Order::ab}, engine_,
+                       (is_by_row ? by_row_ : by_column_).data());
+    if (plain.get_desc() == codes.get_desc()) {
+      codes = plain;
+    } else {
+      dnnl::reorder(plain, codes).execute(stream_, plain, codes);
+      stream_.wait();
+    }
     for (size_t i = 0; i < copies_; ++i) {
-      weights_.push_back(copy_of(product.weights_desc(), codes.data()));
+      weights_.push_back(copy_of(product.weights_desc(), codes.get_data_handle()));
       scale_copies_.push_back(copy_of({{k_ / kGroup, n_}, Type::f32, Order::ab}, scales_.data()));
     }
   }

@@ -1,6 +1,7 @@
 // The entry points for matmul and prepack.
 #include <algorithm>
 
+#include "kernels/onednn/gemm.h"
 #include "src/api/call.h"
 #include "src/api/quantize_options.h"
 #include "src/format/geometry.h"
@@ -38,12 +39,16 @@ Format rowwise_fp8(Elements elements) {
 }
 
 // Loading oneDNN takes milliseconds and megabytes, and it ends the process if memory runs out
-// meanwhile. So that waits for a product that it may be chosen for.
-bool may_choose_onednn(const Call& call, const MatmulProblem& p) {
-  constexpr int64_t kLeastRows = 8;
-  const bool may_be_in_bf16 = (call.registry().features() & kAvx512) != 0 && p.weights.groups == 1;
-  return (may_be_in_bf16 && p.m() >= kLeastRows && p.activations != Activations::kInt8) ||
-         call.registry().asked_for(p, call.exec().kernel).starts_with("matmul.onednn");
+// meanwhile. So that waits for a product that it would be chosen for.
+bool would_choose_onednn(const Call& call, const MatmulProblem& p) {
+  const Registry& registry = call.registry();
+  const std::string_view asked = registry.asked_for(p, call.exec().kernel);
+  if (!asked.empty()) return asked.starts_with("matmul.onednn");
+  if ((registry.features() & kBf16) == 0 || p.weights.groups != 1) return false;
+  const Gemm once_loaded = {.has_bf16 = true, .multiply = nullptr};
+  MatmulProblem offered = p;
+  offered.gemm = &once_loaded;
+  return std::string_view(registry.best(offered).kernel->name).starts_with("matmul.onednn");
 }
 
 void offer_onednn(const Call& call, MatmulProblem& p) {
@@ -51,8 +56,8 @@ void offer_onednn(const Call& call, MatmulProblem& p) {
     p.why_no_gemm = "the threads are the caller's";
   } else if (call.exec().workspace != nullptr) {
     p.why_no_gemm = "it allocates, and the call has a workspace";
-  } else if (call.on_gpu() || !may_choose_onednn(call, p)) {
-    p.why_no_gemm = "in f32 it runs only if it is forced or tuned";
+  } else if (call.on_gpu() || !would_choose_onednn(call, p)) {
+    p.why_no_gemm = "it is loaded only when forced, tuned, or the fastest in bf16";
   } else {
     const Module& module = call.context().onednn.get();
     p.gemm = static_cast<const Gemm*>(module.table);

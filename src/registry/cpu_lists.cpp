@@ -82,7 +82,7 @@ constexpr KernelLists kLists = {{kQuantize, kUpdate, kDequantize, kEmbedding, kP
 const KernelLists& cpu_kernels() { return kLists; }
 
 Features compiled_features() {
-  Features all = kNoFeatures;
+  Features all = kBf16;  // for oneDNN, whose code is its own
   kLists.for_each([&](const auto& kernel) { all |= kernel.needs; });
   return all;
 }

@@ -41,6 +41,9 @@ class Registry {
   // The kernel that is forced or tuned for a product. Empty if the cost rule decides.
   std::string_view asked_for(const MatmulProblem& problem, const char* forced) const;
 
+  // What a product gets if no kernel is forced.
+  Choice<MatmulProblem> best(const MatmulProblem& problem) const;
+
   // `forced` is a kernel's name, or null.
   template <class Problem>
   Choice<Problem> select(const Problem& problem, const char* forced) const {
@@ -87,7 +90,6 @@ class Registry {
   Choice<Problem> best(const Problem& problem) const {
     return cheapest(problem, [](const Kernel<Problem>& /*kernel*/) { return true; });
   }
-  Choice<MatmulProblem> best(const MatmulProblem& problem) const;
 
   template <class Problem>
   Choice<Problem> named(const Problem& problem, const char* name) const {

@@ -14,9 +14,12 @@ struct Isa {
 };
 
 // Of each architecture, the widest first.
-constexpr Isa kIsas[] = {{"avx512", kAvx512, kAvxVnni | kAvx2}, {"avx_vnni", kAvxVnni, kAvx2},
-                         {"avx2", kAvx2, kNoFeatures},          {"i8mm", kI8mm, kDotProd | kNeon},
-                         {"dotprod", kDotProd, kNeon},          {"neon", kNeon, kNoFeatures}};
+constexpr Isa kIsas[] = {{"avx512", kAvx512, kBf16 | kAvxVnni | kAvx2},
+                         {"avx_vnni", kAvxVnni, kAvx2},
+                         {"avx2", kAvx2, kNoFeatures},
+                         {"i8mm", kI8mm, kDotProd | kNeon},
+                         {"dotprod", kDotProd, kNeon},
+                         {"neon", kNeon, kNoFeatures}};
 
 template <class... Places>
 constexpr bool has_bits(uint64_t word, Places... places) {
@@ -51,7 +54,7 @@ const char* widest_isa(Features features) {
 Features features_of(const Cpuid& cpuid) {
   enum { kFma = 12, kOsxsave = 27, kAvx = 28, kF16c = 29 };
   enum { kHasAvx2 = 5, kFoundation = 16, kDq = 17, kBw = 30, kVl = 31 };
-  enum { kVnni512 = 11, kVnni256 = 4 };
+  enum { kVnni512 = 11, kVnni256 = 4, kHasBf16 = 5 };
   enum { kXmm = 1, kYmm = 2, kMasks = 5, kZmmUpperHalves = 6, kZmm16To31 = 7 };
   if (!has_bits(cpuid.leaf1_ecx, kFma, kOsxsave, kAvx, kF16c) ||
       !has_bits(cpuid.leaf7_ebx, kHasAvx2) || !has_bits(cpuid.saved_state, kXmm, kYmm)) {
@@ -61,6 +64,7 @@ Features features_of(const Cpuid& cpuid) {
                       has_bits(cpuid.leaf7_ecx, kVnni512) &&
                       has_bits(cpuid.saved_state, kMasks, kZmmUpperHalves, kZmm16To31);
   return kAvx2 | (avx512 ? kAvx512 : 0) | (has_bits(cpuid.leaf7_1_eax, kVnni256) ? kAvxVnni : 0) |
+         (avx512 && has_bits(cpuid.leaf7_1_eax, kHasBf16) ? kBf16 : 0) |
          (cpuid.is_zen ? kFastSubnormals : 0);
 }
 

@@ -37,6 +37,11 @@ TEST(Detection, NeedsEveryX86FeatureAndTheSystemToSaveItsRegisters) {
   for (const int bit : {5, 6, 7}) {
     EXPECT_STREQ(widest_isa(without(&Cpuid::saved_state, bit)), "avx_vnni");
   }
+  Cpuid with_bf16 = all;
+  with_bf16.leaf7_1_eax |= 1U << 5;
+  EXPECT_EQ(features_of(with_bf16), features_of(all) | lowbit::kBf16);
+  with_bf16.saved_state = 0x7;
+  EXPECT_EQ(features_of(with_bf16), lowbit::kAvx2 | lowbit::kAvxVnni);
   for (const int bit : {1, 2}) EXPECT_EQ(without(&Cpuid::saved_state, bit), 0U);
   for (const int bit : {12, 27, 28, 29}) EXPECT_EQ(without(&Cpuid::leaf1_ecx, bit), 0U);
   EXPECT_EQ(without(&Cpuid::leaf7_ebx, 5), 0U);

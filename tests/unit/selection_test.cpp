@@ -1,4 +1,5 @@
 // The registry's choices among matmul kernels, and what prepack chooses for them.
+#include "src/runtime/cpu.h"
 #include "tests/unit/walk.h"
 
 namespace support {
@@ -68,7 +69,7 @@ TEST_P(Selection, PicksByShape) {
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_tiles." + isa.floats);
   EXPECT_EQ(choice(packed, 16, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_staged." + isa.floats);
   EXPECT_TRUE(choice(fp8, 4, LOWBIT_ACTIVATIONS_FP8).starts_with("matmul.fp8_"));
-  EXPECT_EQ(choice(fp8, 64, LOWBIT_ACTIVATIONS_FP8), "matmul.f32_panels." + isa.floats);
+  EXPECT_EQ(choice(fp8, 64, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_panels." + isa.floats);
   context = make_context(1, "scalar");
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.reference");
 }
@@ -98,6 +99,13 @@ TEST_P(Selection, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
           << format;
     }
   }
+}
+
+TEST_P(Selection, GivesLargeFp8BatchesToOneDnnOnlyWithBf16) {
+  const bool in_bf16 =
+      kHasOneDnn && isa.name == "avx512" && (lowbit::detect_features() & lowbit::kBf16) != 0;
+  EXPECT_EQ(choice(Quantized("fp8_e4m3", 160, 1000), 128, LOWBIT_ACTIVATIONS_FP8),
+            (in_bf16 ? "matmul.onednn." : "matmul.f32_panels.") + isa.floats);
 }
 
 TEST_P(Selection, KeepsOneDnnFromCallsThatOwnTheirThreadsOrMemory) {

@@ -116,7 +116,8 @@ const char* why_not(const MatmulProblem& p) {
 // In f32 it is no faster than the other kernels, so only a tuning table picks that. The workspace
 // is enough for any of them, since a call that brings one gets one of them instead.
 Schedule schedule(const MatmulProblem& p) {
-  const Cost cost = {3, kMostM, element_type(p) == DType::kBF16 ? 0.02 : 0.1};
+  const Cost cost =
+      element_type(p) == DType::kBF16 ? Cost{1.3, kMostM, 0.027} : Cost{3, kMostM, 0.1};
   const int64_t row_bytes = round_up(p.k(), 2 * kChunk) * 10 + 2 * kCacheLine;
   Schedule schedule = schedule_panels(p, cost, row_bytes);
   schedule.run.items = ceil_div(schedule.run.items * kPanelRows, kItemRows);
