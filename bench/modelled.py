@@ -35,8 +35,8 @@ TILES = r"multiply_tile<.*TileReader<4, \(.*\)0>, .*, 1>, false, 4l>"
 FLOATS = r"multiply_staged<{}l>"
 LOOPS = {
     ("znver4", "icelake-server"): [
-        Loop("i8_staged", "avx512", "int8_tiles", STAGED.format(8), "vpdpbusd"),
-        Loop("i8_tiles, 4 bits", "avx512", "int8_tiles", TILES, "vpdpbusd"),
+        Loop("i8_staged", "avx512_vnni", "int8_tiles", STAGED.format(8), "vpdpbusd"),
+        Loop("i8_tiles, 4 bits", "avx512_vnni", "int8_tiles", TILES, "vpdpbusd"),
         Loop("f32_staged", "avx512", "float_tiles", FLOATS.format(12), "vfmadd"),
     ],
     ("neoverse-v2",): [

@@ -10,10 +10,11 @@ set(lowbit_codec_sources
 set(lowbit_int8_sources
   ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_rows.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/int8_tiles.cpp)
+set(lowbit_bag_sources
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/bags.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/bags_fbgemm.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/bags_fbgemm_bytes.cpp)
 set(lowbit_isa_sources
-  bags.cpp
-  bags_fbgemm.cpp
-  bags_fbgemm_bytes.cpp
   decode.cpp
   floats.cpp
   matmul/activations.cpp
@@ -28,7 +29,7 @@ set(lowbit_isa_sources
   search.cpp
   stats.cpp)
 list(TRANSFORM lowbit_isa_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/cpu/)
-list(APPEND lowbit_isa_sources ${lowbit_codec_sources} ${lowbit_int8_sources})
+list(APPEND lowbit_isa_sources ${lowbit_codec_sources} ${lowbit_bag_sources})
 
 set(LOWBIT_ISA_OPTIMIZATION -O3 CACHE STRING
   "For the SIMD kernels, whatever the build type: they count on unrolling to stay in registers")
@@ -61,14 +62,19 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2 -mavx2 -mfma -mf16c)
-  lowbit_add_isa(avx2 avx2 DOT int8_dot.h SOURCES ${lowbit_isa_sources} FLAGS ${avx2})
+  lowbit_add_isa(avx2 avx2 DOT int8_dot.h SOURCES ${lowbit_isa_sources} ${lowbit_int8_sources}
+    FLAGS ${avx2})
   lowbit_add_isa(avx_vnni avx2 DOT vnni_dot.h SOURCES ${lowbit_int8_sources}
     FLAGS ${avx2} -mavxvnni)
-  lowbit_add_isa(avx512 avx512 DOT int8_dot.h SOURCES ${lowbit_isa_sources}
-    FLAGS ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
-  if(TARGET lowbit_avx512 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # GCC 12 takes its own header's "undefined" vectors for mistakes.
-    target_compile_options(lowbit_avx512 PRIVATE -Wno-uninitialized -Wno-maybe-uninitialized)
+    list(PREPEND avx512 -Wno-uninitialized -Wno-maybe-uninitialized)
+  endif()
+  lowbit_add_isa(avx512 avx512 DOT int8_dot.h SOURCES ${lowbit_isa_sources} FLAGS ${avx512})
+  if(TARGET lowbit_avx512)
+    lowbit_add_isa(avx512_vnni avx512 DOT vnni_dot.h
+      SOURCES ${lowbit_int8_sources} ${lowbit_bag_sources} FLAGS ${avx512} -mavx512vnni)
   endif()
   # A codec's work on a vector is one long chain of steps. Unless asked, GCC leaves the chains of
   # neighbouring vectors one after another, and turns short copy loops into slow string
@@ -78,14 +84,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
       COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure;-fno-tree-loop-distribute-patterns")
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
-  lowbit_add_isa(neon neon DOT int8_dot.h SOURCES ${lowbit_isa_sources} FLAGS -march=armv8-a)
+  lowbit_add_isa(neon neon DOT int8_dot.h SOURCES ${lowbit_isa_sources} ${lowbit_int8_sources}
+    FLAGS -march=armv8-a)
   lowbit_add_isa(dotprod neon DOT dotprod.h SOURCES ${lowbit_int8_sources}
     FLAGS -march=armv8.2-a+dotprod)
   lowbit_add_isa(i8mm neon DOT dotprod.h SOURCES kernels/cpu/neon/i8mm.cpp
     FLAGS -march=armv8.2-a+dotprod+i8mm)
   # Here GCC schedules before it allots registers, which hoists a step's loads and spills them.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    set(microkernels ${lowbit_isa_sources} kernels/cpu/neon/i8mm.cpp)
+    set(microkernels ${lowbit_isa_sources} ${lowbit_int8_sources} kernels/cpu/neon/i8mm.cpp)
     list(FILTER microkernels INCLUDE REGEX "matmul/|i8mm")
     set_source_files_properties(${microkernels} PROPERTIES COMPILE_OPTIONS -fno-schedule-insns)
   endif()

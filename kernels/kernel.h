@@ -13,11 +13,12 @@ using Features = uint32_t;
 constexpr Features kNoFeatures = 0;
 constexpr Features kAvx2 = 1U << 0;  // with FMA and F16C
 constexpr Features kAvxVnni = 1U << 1;
-constexpr Features kAvx512 = 1U << 2;  // F, BW, DQ, VL and VNNI
-constexpr Features kNeon = 1U << 3;
-constexpr Features kDotProd = 1U << 4;
-constexpr Features kI8mm = 1U << 5;
-constexpr Features kBf16 = 1U << 6;  // AVX-512 BF16, which every chip with AMX has too
+constexpr Features kAvx512 = 1U << 2;  // F, BW, DQ and VL
+constexpr Features kAvx512Vnni = 1U << 3;
+constexpr Features kBf16 = 1U << 4;  // AVX-512 BF16, which every chip with AMX has too
+constexpr Features kNeon = 1U << 5;
+constexpr Features kDotProd = 1U << 6;
+constexpr Features kI8mm = 1U << 7;
 // Multiplying a subnormal costs next to nothing more, where other processors turn to microcode.
 constexpr Features kFastSubnormals = 1U << 30;
 constexpr Features kVendorGemm = 1U << 31;  // a GPU maker's library, for this chip

@@ -9,7 +9,7 @@
 #include "kernels/cpu/floats.h"
 #include "kernels/cpu/kernels.h"
 
-namespace lowbit::LOWBIT_ISA {
+namespace lowbit::LOWBIT_DOT {
 namespace {
 
 LOWBIT_INLINE F32 greater_or_nan(F32 value, F32 so_far) {
@@ -275,9 +275,9 @@ Schedule schedule(const EmbeddingBagProblem& p) {
 void sum_decoded(const RunOfRows& run, float* pooled) { pool_decoded<false>(run, pooled); }
 
 constinit const Kernel<EmbeddingBagProblem> kEmbeddingBag = {
-    .name = "embedding_bag." LOWBIT_ISA_NAME,
-    .needs = kIsaFeatures,
+    .name = "embedding_bag." LOWBIT_DOT_NAME,
+    .needs = kDotFeatures,
     .schedule = schedule,
     .run = run};
 
-}  // namespace lowbit::LOWBIT_ISA
+}  // namespace lowbit::LOWBIT_DOT

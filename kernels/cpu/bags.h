@@ -3,7 +3,9 @@
 
 #include "kernels/cpu/simd.h"
 
-namespace lowbit::LOWBIT_ISA {
+#include LOWBIT_INT8_DOT
+
+namespace lowbit::LOWBIT_DOT {
 
 // A bag is pooled this many indices at a time, so that its rows stay in L1 from pass to pass.
 constexpr int64_t kRun = 64;
@@ -36,4 +38,4 @@ void sum_fbgemm_bytes(const RunOfRows& run, float* pooled);
 // Sums FBGEMM's rows without decoding them first. Null if these columns are not for it.
 Pooler fbgemm_pooler(const Matrix& table, int64_t cols);
 
-}  // namespace lowbit::LOWBIT_ISA
+}  // namespace lowbit::LOWBIT_DOT

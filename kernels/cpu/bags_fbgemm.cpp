@@ -15,7 +15,7 @@
 #include "kernels/cpu/bags.h"
 #include "kernels/cpu/floats.h"
 
-namespace lowbit::LOWBIT_ISA {
+namespace lowbit::LOWBIT_DOT {
 namespace {
 
 constexpr float kDigit = 0x1p14F;  // the first digit is worth this many of the second
@@ -204,4 +204,4 @@ Pooler fbgemm_pooler(const Matrix& table, int64_t cols) {
   return format.bits == 4 ? pooler_for<4>(format.scale_dtype) : pooler_for<2>(format.scale_dtype);
 }
 
-}  // namespace lowbit::LOWBIT_ISA
+}  // namespace lowbit::LOWBIT_DOT

@@ -7,7 +7,7 @@
 #include "kernels/codec/fbgemm.h"
 #include "kernels/cpu/bags.h"
 
-namespace lowbit::LOWBIT_ISA {
+namespace lowbit::LOWBIT_DOT {
 namespace {
 
 // The top byte is shifted down instead, since the conversion would take its top bit for a sign.
@@ -99,4 +99,4 @@ void sum_fbgemm_bytes(const RunOfRows& run, float* pooled) {
   if (!finite) sum_decoded(run, pooled);
 }
 
-}  // namespace lowbit::LOWBIT_ISA
+}  // namespace lowbit::LOWBIT_DOT

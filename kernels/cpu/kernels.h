@@ -17,7 +17,6 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
   extern const Kernel<MatmulProblem> kMatmulI8Rows;
 
 #define LOWBIT_ISA_RECORDS                                \
-  LOWBIT_INT8_RECORDS                                     \
   extern const Kernel<QuantizeProblem> kQuantize;         \
   extern const Kernel<UpdateProblem> kUpdate;             \
   extern const Kernel<ConvertProblem> kConvert;           \
@@ -33,10 +32,11 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
   extern const Kernel<PrepackProblem> kPrepackTiles;
 
 // clang-format off
-namespace avx2 { LOWBIT_ISA_RECORDS }
+namespace avx2 { LOWBIT_ISA_RECORDS LOWBIT_INT8_RECORDS }
 namespace avx_vnni { LOWBIT_INT8_RECORDS }
 namespace avx512 { LOWBIT_ISA_RECORDS }
-namespace neon { LOWBIT_ISA_RECORDS }
+namespace avx512_vnni { LOWBIT_INT8_RECORDS extern const Kernel<EmbeddingBagProblem> kEmbeddingBag; }
+namespace neon { LOWBIT_ISA_RECORDS LOWBIT_INT8_RECORDS }
 namespace dotprod { LOWBIT_INT8_RECORDS }
 namespace i8mm { extern const Kernel<MatmulProblem> kMatmulI8Staged; }
 // clang-format on

@@ -18,6 +18,11 @@
 #else
 #define LOWBIT_AVX512(kernel)
 #endif
+#ifdef LOWBIT_HAS_AVX512_VNNI
+#define LOWBIT_AVX512_VNNI(kernel) &avx512_vnni::kernel,
+#else
+#define LOWBIT_AVX512_VNNI(kernel)
+#endif
 #ifdef LOWBIT_HAS_NEON
 #define LOWBIT_NEON(kernel) &neon::kernel,
 #else
@@ -37,7 +42,7 @@
 // The widest first, since that wins a tie.
 #define LOWBIT_EACH_ISA(kernel) LOWBIT_AVX512(kernel) LOWBIT_AVX2(kernel) LOWBIT_NEON(kernel)
 #define LOWBIT_EACH_DOT(kernel) \
-  LOWBIT_AVX512(kernel)         \
+  LOWBIT_AVX512_VNNI(kernel)    \
   LOWBIT_AVX_VNNI(kernel) LOWBIT_AVX2(kernel) LOWBIT_DOTPROD(kernel) LOWBIT_NEON(kernel)
 
 namespace lowbit {
@@ -55,7 +60,7 @@ constexpr const Kernel<EmbeddingProblem>* kEmbedding[] = {
 constexpr const Kernel<PackedEmbeddingProblem>* kPackedEmbedding[] = {
     &cpu::kPackedEmbedding};
 constexpr const Kernel<EmbeddingBagProblem>* kEmbeddingBag[] = {
-    LOWBIT_EACH_ISA(kEmbeddingBag) &reference::kEmbeddingBag};
+    LOWBIT_AVX512_VNNI(kEmbeddingBag) LOWBIT_EACH_ISA(kEmbeddingBag) &reference::kEmbeddingBag};
 constexpr const Kernel<MatmulProblem>* kMatmul[] = {
     LOWBIT_EACH_DOT(kMatmulI8Tiles)
     LOWBIT_I8MM(kMatmulI8Staged)

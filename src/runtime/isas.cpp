@@ -14,7 +14,8 @@ struct Isa {
 };
 
 // Of each architecture, the widest first.
-constexpr Isa kIsas[] = {{"avx512", kAvx512, kBf16 | kAvxVnni | kAvx2},
+constexpr Isa kIsas[] = {{"avx512_vnni", kAvx512Vnni, kBf16 | kAvx512 | kAvxVnni | kAvx2},
+                         {"avx512", kAvx512, kAvx2},
                          {"avx_vnni", kAvxVnni, kAvx2},
                          {"avx2", kAvx2, kNoFeatures},
                          {"i8mm", kI8mm, kDotProd | kNeon},
@@ -39,8 +40,8 @@ Features features_up_to(const char* isa) {
     if (strcasecmp(isa, known.name) == 0) return known.own | known.below | kFastSubnormals;
   }
   fail(LOWBIT_INVALID_ARGUMENT,
-       "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar, avx2, avx_vnni, avx512, neon, "
-       "dotprod or i8mm",
+       "max_isa or LOWBIT_MAX_ISA is \"%.40s\"; expected scalar, avx2, avx_vnni, avx512, "
+       "avx512_vnni, neon, dotprod or i8mm",
        isa);
 }
 
@@ -61,9 +62,9 @@ Features features_of(const Cpuid& cpuid) {
     return kNoFeatures;
   }
   const bool avx512 = has_bits(cpuid.leaf7_ebx, kFoundation, kDq, kBw, kVl) &&
-                      has_bits(cpuid.leaf7_ecx, kVnni512) &&
                       has_bits(cpuid.saved_state, kMasks, kZmmUpperHalves, kZmm16To31);
   return kAvx2 | (avx512 ? kAvx512 : 0) | (has_bits(cpuid.leaf7_1_eax, kVnni256) ? kAvxVnni : 0) |
+         (avx512 && has_bits(cpuid.leaf7_ecx, kVnni512) ? kAvx512Vnni : 0) |
          (avx512 && has_bits(cpuid.leaf7_1_eax, kHasBf16) ? kBf16 : 0) |
          (cpuid.is_zen ? kFastSubnormals : 0);
 }

@@ -7,7 +7,8 @@ import lowbit
 from helpers import CHIPS, run_on, use_shim
 
 ARM = platform.machine() in ("aarch64", "arm64")
-ISAS = ["scalar", *(["neon", "dotprod", "i8mm"] if ARM else ["avx2", "avx_vnni", "avx512"])]
+X86_ISAS = ["avx2", "avx_vnni", "avx512", "avx512_vnni"]
+ISAS = ["scalar", *(["neon", "dotprod", "i8mm"] if ARM else X86_ISAS)]
 SHIMS = list(CHIPS)
 # An emulator runs only what it is there for, and must have it.
 EMULATED = os.environ.get("LOWBIT_TEST_ISAS")

@@ -8,7 +8,7 @@ Features emulated_features() asm("__wrap__ZN6lowbit15detect_featuresEv");
 
 Features emulated_features() {
   const Features real = real_features();
-  return (real & kAvx2) != 0 ? real | kAvxVnni | kAvx512 : real;
+  return (real & kAvx2) != 0 ? real | kAvxVnni | kAvx512 | kAvx512Vnni : real;
 }
 
 }  // namespace lowbit

@@ -28,9 +28,10 @@ TEST(Detection, NeedsEveryX86FeatureAndTheSystemToSaveItsRegisters) {
     cpuid.*word &= ~(1U << bit);
     return features_of(cpuid);
   };
-  EXPECT_EQ(features_of(all), lowbit::kAvx2 | lowbit::kAvxVnni | lowbit::kAvx512);
-  EXPECT_EQ(without(&Cpuid::leaf7_1_eax, 4), lowbit::kAvx2 | lowbit::kAvx512);
-  EXPECT_STREQ(widest_isa(without(&Cpuid::leaf7_ecx, 11)), "avx_vnni");
+  const auto cascade_lake = lowbit::kAvx2 | lowbit::kAvx512 | lowbit::kAvx512Vnni;
+  EXPECT_EQ(features_of(all), cascade_lake | lowbit::kAvxVnni);
+  EXPECT_EQ(without(&Cpuid::leaf7_1_eax, 4), cascade_lake);
+  EXPECT_STREQ(widest_isa(without(&Cpuid::leaf7_ecx, 11)), "avx512");
   for (const int bit : {16, 17, 30, 31}) {
     EXPECT_STREQ(widest_isa(without(&Cpuid::leaf7_ebx, bit)), "avx_vnni");
   }

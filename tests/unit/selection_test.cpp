@@ -103,7 +103,7 @@ TEST_P(Selection, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
 
 TEST_P(Selection, GivesLargeFp8BatchesToOneDnnOnlyWithBf16) {
   const bool in_bf16 =
-      kHasOneDnn && isa.name == "avx512" && (lowbit::detect_features() & lowbit::kBf16) != 0;
+      kHasOneDnn && isa.name == "avx512_vnni" && (lowbit::detect_features() & lowbit::kBf16) != 0;
   EXPECT_EQ(choice(Quantized("fp8_e4m3", 160, 1000), 128, LOWBIT_ACTIVATIONS_FP8),
             (in_bf16 ? "matmul.onednn." : "matmul.f32_panels.") + isa.floats);
 }
@@ -139,7 +139,8 @@ TEST_P(Selection, KeepsOneDnnFromCallsThatOwnTheirThreadsOrMemory) {
 INSTANTIATE_TEST_SUITE_P(, Selection,
                          testing::Values(Isa{"avx2", "avx2", "avx2", "avx2"},
                                          Isa{"avx_vnni", "avx2", "avx_vnni", "avx_vnni"},
-                                         Isa{"avx512", "avx512", "avx512", "avx512"},
+                                         Isa{"avx512", "avx512", "avx2", "avx2"},
+                                         Isa{"avx512_vnni", "avx512", "avx512_vnni", "avx512_vnni"},
                                          Isa{"neon", "neon", "neon", "neon"},
                                          Isa{"dotprod", "neon", "dotprod", "dotprod"},
                                          Isa{"i8mm", "neon", "dotprod", "i8mm"}),

@@ -161,9 +161,7 @@ LOWBIT_INLINE I32 multiply_pairs(I16 a, I16 b) {
 struct PairSums {
   I32 sums = {};
 
-  LOWBIT_INLINE void add(I16 a, I16 b) {
-    sums = in_register(I32(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b))));
-  }
+  LOWBIT_INLINE void add(I16 a, I16 b) { sums += multiply_pairs(a, b); }
   LOWBIT_INLINE I32 total() const { return sums; }
 };
 

@@ -112,8 +112,8 @@ typedef struct lowbit_context_desc {
   int32_t threads;      /* counting the caller, at most 1024; default: by affinity and cgroups */
   int32_t reserved;
 
-  /* Hides wider instruction sets: "scalar"; "avx2", "avx_vnni" or "avx512"; "neon", "dotprod" or
-   * "i8mm". Default: $LOWBIT_MAX_ISA, else all that the CPU has. */
+  /* Hides wider instruction sets: "scalar"; "avx2", "avx_vnni", "avx512" or "avx512_vnni"; "neon",
+   * "dotprod" or "i8mm". Default: $LOWBIT_MAX_ISA, else all that the CPU has. */
   const char *max_isa;
 
   /* The text of a file that `lowbit tune` wrote on a device like this one, of at most 1 MiB. It is
