@@ -76,7 +76,6 @@ struct TorchaoCodec {
     return encode_affine(x, encoder, bits);
   }
 
- private:
   LOWBIT_INLINE float lowest() const { return -float(1 << (bits - 1)); }
 };
 

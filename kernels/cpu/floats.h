@@ -23,6 +23,15 @@ LOWBIT_INLINE U32 round_bits_to_bf16(F32 value) {
   return U32(value) + 0x7FFFU + ((U32(value) >> 16) & 1U);
 }
 
+// round_up_to, for positive values. An f16's last place is 2^-10 of its binade, or 2^-24.
+LOWBIT_INLINE F32 round_up_to(DType dtype, F32 value) {
+  if (dtype == DType::kF32) return value;
+  if (dtype == DType::kBF16) return F32((U32(value) + 0xFFFFU) & 0xFFFF0000U);
+  const F32 nearest = round_to_f16(value);
+  const F32 place = greater(F32(U32(nearest) & 0x7F800000U) * 0x1p-10F, splat(0x1p-24F));
+  return nearest < value ? round_to_f16(nearest + place) : nearest;
+}
+
 LOWBIT_INLINE F32 load_vector(DType dtype, const uint8_t* from) {
   if (dtype == DType::kF32) return load<F32>(from);
   return dtype == DType::kF16 ? widen_f16(from) : F32(widen_u16(from) << 16);

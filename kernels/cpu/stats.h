@@ -45,6 +45,7 @@ struct LaneStats {
   bool finite;  // if not, the others mean nothing
 
   LOWBIT_INLINE GroupStats of(int64_t lane) const { return {low[lane], high[lane]}; }
+  LOWBIT_INLINE F32 peak() const { return greater(magnitude_of(low), magnitude_of(high)); }
 };
 
 // Sharing the horizontal steps among the groups makes them three times cheaper.

@@ -24,11 +24,12 @@ struct FourVectors {
   LOWBIT_INLINE F32 operator[](int64_t i) const { return vectors[i]; }
 };
 
-// Encoder, for kLanes groups that have no zero point.
+// Encoder, for kLanes groups.
 struct LaneEncoders {
   bool valid;
   F32 multiplier;
   F32 offset;
+  F32 zero = {};
 };
 
 // Sets codes[begin, end), and up to kSlack further. codes_at(i, distinct) gives the packed codes of
@@ -68,6 +69,11 @@ LOWBIT_INLINE I8 pack_each_signed(Each each) {
 // Each byte's top bit is the sign of its value.
 LOWBIT_INLINE I8 pack_signs(const FourVectors& x) {
   return pack_each_signed([&](int i) { return I32(x[i]); });
+}
+
+// For steps that are neither negative nor NaN.
+LOWBIT_INLINE F32 nearest_code(F32 steps, int bits) {
+  return to_float(round_to_int(lesser(steps, splat(largest_code(bits)))));
 }
 
 // encode_affine for vectors. Saturating to a byte does the clamp from below.

@@ -194,7 +194,7 @@ class RowEncoder {
         const LaneEncoders lanes = codec.fit_lanes(group, stats, p_.options);
         store(encoders_.multiplier + piece, lanes.multiplier);
         store(encoders_.offset + piece, lanes.offset);
-        store(encoders_.zero + piece, F32{});
+        store(encoders_.zero + piece, lanes.zero);
         valid = valid && lanes.valid;
       } else {
         for (int64_t i = 0; i < kLanes; ++i) {

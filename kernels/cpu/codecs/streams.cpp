@@ -34,6 +34,26 @@ struct IntVectors : StreamVectors<IntCodec> {
   static F32 values(const uint8_t* codes, const Params& params) {
     return zero_point_values(codes, params);
   }
+
+  // symmetric_steps and asymmetric_steps, a lane for each group.
+  LaneEncoders fit_lanes(int64_t first, const LaneStats& stats,
+                         const QuantizeOptions& /*options*/) const {
+    const F32 low = lesser(stats.low, F32{});
+    const bool symmetric = zeros == nullptr;
+    const float reach = symmetric ? float(1 << (bits - 1)) : largest_code(bits);
+    const F32 exact =
+        symmetric ? greater(stats.peak() / reach, lesser(-stats.low, stats.high) / (reach - 0.5F))
+                  : (greater(stats.high, F32{}) - low) / reach;
+    const I32 is_zero = stats.peak() == 0;
+    const F32 step =
+        is_zero ? F32{} : round_up_to(scale_dtype, greater(exact, splat(kSmallestNormal)));
+    const F32 scale = symmetric ? (-stats.low >= stats.high ? step : -step) : step;
+    const F32 reciprocal = is_zero ? F32{} : 1 / scale;
+    const F32 zero = symmetric ? splat(reach) : nearest_code(-low * reciprocal, bits);
+    store_vector(scale_dtype, scales + first * size_of(scale_dtype), scale);
+    if (!symmetric) narrow_to_u8(zeros + first, round_to_int(zero));
+    return {!any(step * reach == kInfinity), reciprocal, F32{}, zero};
+  }
 };
 
 struct SignVectors : IntVectors {

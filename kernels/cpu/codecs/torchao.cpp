@@ -95,6 +95,25 @@ struct TorchaoVectors : TorchaoCodec {
     return zero_point_values(codes, params);
   }
 
+  LaneEncoders fit_lanes(int64_t first, const LaneStats& stats,
+                         const QuantizeOptions& options) const {
+    const F32 low = lesser(stats.low, F32{});
+    const F32 high = greater(stats.high, F32{});
+    const float highest = -lowest() - 1;
+    F32 scale;
+    switch (options.recipe) {
+      case Recipe::kAsymmetric: scale = (high - low) / largest_code(bits); break;
+      case Recipe::kSymmetric: scale = stats.peak() / (largest_code(bits) / 2); break;
+      default: scale = greater(low / lowest(), high / highest);
+    }
+    scale = greater(scale, splat(kSmallestNormal));
+    const F32 zero =
+        options.recipe == Recipe::kAsymmetric ? nearest_code(-low / scale, bits) : splat(-lowest());
+    store(scales + 4 * first, scale);
+    if (zeros != nullptr) narrow_to_i8(zeros + first, round_to_int(zero + lowest()));
+    return {!any(scale == kInfinity), 1 / scale, F32{}, zero};
+  }
+
   U8 codes_of(const FourVectors& x, const Encoder& encoder) const {
     return affine_codes(x, encoder, bits);
   }
