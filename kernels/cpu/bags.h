@@ -13,6 +13,13 @@ constexpr int64_t kRun = 64;
 // How many rows ahead memory is asked for.
 constexpr int64_t kRowsAhead = 32;
 
+// The lines of a pass's `Bytes` of a row, back from its last byte. The pass before has the first.
+template <int64_t Bytes>
+LOWBIT_INLINE void prefetch_back(const uint8_t* last, int64_t offset) {
+  constexpr int64_t kSpan = (Bytes - 1) / kCacheLine * kCacheLine;
+  prefetch(last, offset - kSpan, kSpan + 1);
+}
+
 // At least one row and at most kRun, over at most kChunk columns from a multiple of kChunk.
 struct RunOfRows {
   const Matrix* table;

@@ -43,9 +43,9 @@ LOWBIT_INLINE bool fix_scales(const RunOfRows& run, const FbgemmCodec& first_row
   alignas(kVectorBytes) uint8_t pairs[kRun * kPairBytes];
   for (int64_t i = 0; i < count; i += kLanes) {
 #pragma GCC unroll 16
-    for (int64_t j = i; j < i + kLanes; ++j) {
-      prefetch(start, offsets[j + kRowsAhead]);
-      std::memcpy(pairs + j * kPairBytes, pair + offsets[j], kPairBytes);
+    for (int64_t j = 0; j < kLanes; ++j) {
+      prefetch(start, offsets[i + j + kRowsAhead]);
+      std::memcpy(pairs + (i + j) * kPairBytes, pair + offsets[i + j], kPairBytes);
     }
   }
 
@@ -88,7 +88,7 @@ struct Pass {
   const int64_t* offsets;
   int64_t count;
   const uint8_t* codes;  // of row 0, at the pass's first column
-  // A byte of row 0. Each pass prefetches one line of each coming row, so memory is busy
+  // A byte of row 0. Each pass prefetches its own lines of the coming rows, so memory is busy
   // throughout.
   const uint8_t* fetch;
 };
@@ -107,8 +107,8 @@ void pool_bytes(const Pass& pass, float* pooled) {
   const FixedScales& fixed = pass.fixed;
   PairSums sums[kVectors][kFields][Digits];
   for (int64_t i = 0; i < pass.count; i += 2) {
-    prefetch(pass.fetch, pass.offsets[i + kRowsAhead]);
-    prefetch(pass.fetch, pass.offsets[i + kRowsAhead + 1]);
+    prefetch_back<Bytes>(pass.fetch, pass.offsets[i + kRowsAhead]);
+    prefetch_back<Bytes>(pass.fetch, pass.offsets[i + kRowsAhead + 1]);
     const uint8_t* a = pass.codes + pass.offsets[i];
     const uint8_t* b = pass.codes + pass.offsets[i + 1];
     I16 digits[Digits];
@@ -143,9 +143,14 @@ void pool_bytes(const Pass& pass, float* pooled) {
 #pragma GCC unroll 4
     for (int64_t four = 0; four < kFours; ++four) {
       const int64_t first = paired_word<Bytes>(v, four) * kFields;
-      for (int i = 0; i < kFields; ++i) {
-        if (first + 4 * i < Bytes * kByteFields)
+      // Whole vectors where they can be, since that is how they are read back.
+      constexpr int kAtOnce = kFields % kFours == 0 && Bytes * kByteFields >= kLanes ? kFours : 1;
+      for (int i = 0; i < kFields && first + 4 * i < Bytes * kByteFields; i += kAtOnce) {
+        if constexpr (kAtOnce == 1) {
           store(pooled + first + 4 * i, four_lanes(values[i], four));
+        } else {
+          store(pooled + first + 4 * i, four_of_each(values + i, four));
+        }
       }
     }
   }

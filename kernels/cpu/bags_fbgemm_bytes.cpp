@@ -17,8 +17,8 @@ constexpr float kFieldScale[] = {1, 0x1p8F, 0x1p16F, 1};
 // coarsely.
 constexpr int64_t kRowsPerBias = 8;
 
-// A pass takes at least a cache line of each row.
-constexpr int64_t kMostLoads = max<int64_t>(2, kCacheLine / kVectorBytes);
+// A pass's sums take half of the registers.
+constexpr int64_t kMostLoads = kRegisters / 8;
 
 template <bool Weighted>
 class BytePooler {
@@ -28,16 +28,18 @@ class BytePooler {
 
   // False if a sum is not finite, which the powers of 256 can cause where the values would not.
   LOWBIT_INLINE bool pool(float* pooled) {
-    int64_t at = run_.cols >= kMostLoads * kVectorBytes ? pass<kMostLoads, true>(0, pooled)
-                                                        : pass<1, true>(0, pooled);
-    while (at + kMostLoads * kVectorBytes <= run_.cols) at = pass<kMostLoads, false>(at, pooled);
-    // The last load overlaps the one before, to stay in the row.
-    while (at < run_.cols) at = pass<1, false>(min(at, run_.cols - kVectorBytes), pooled);
+    for (int64_t at = 0; at < run_.cols;) {
+      // The last load overlaps the one before, to stay in the row.
+      const int64_t start = min(at, run_.cols - kVectorBytes);
+      with_count<kMostLoads>((run_.cols - start) / kVectorBytes, [&](auto loads) {
+        at = at == 0 ? pass<loads, true>(start, pooled) : pass<loads, false>(start, pooled);
+      });
+    }
     return !any(either_is_nan(spoiled_, spoiled_));
   }
 
  private:
-  // Gives where it ended. Each pass prefetches a line of each coming row, so memory stays busy.
+  // Gives where it ended. Each pass prefetches its own lines of the coming rows.
   template <int64_t Loads, bool First>
   LOWBIT_INLINE int64_t pass(int64_t at, float* pooled) {
     const int64_t end = at + Loads * kVectorBytes;
@@ -51,7 +53,7 @@ class BytePooler {
 #pragma GCC unroll 1
       for (int64_t i = first; i < last; ++i) {
         if constexpr (First) prefetch(start, offsets[i + kRowsAhead]);
-        prefetch(fetch, offsets[i + kRowsAhead]);
+        prefetch_back<Loads * kVectorBytes>(fetch, offsets[i + kRowsAhead]);
         const float weight = Weighted ? run_.weights[i] : 1;
         const F32 scale = splat(load<float>(pair_ + offsets[i]) * weight);
         if constexpr (First) bias += load<float>(pair_ + offsets[i] + 4) * weight;
@@ -76,8 +78,9 @@ class BytePooler {
       for (int field = 0; field < 4; ++field) sums[j][field] *= 1 / kFieldScale[field];
       interleave(sums[j]);
       LOWBIT_UNROLL
-      for (int64_t four = 0; four < kLanes; ++four) {
-        store(pooled + at + j * kVectorBytes + 4 * four, four_lanes(sums[j][four % 4], four / 4));
+      for (int64_t v = 0; v < 4; ++v) {
+        store(pooled + at + j * kVectorBytes + v * kLanes,
+              four_of_each(sums[j] + v * kFours % 4, v * kFours / 4));
       }
     }
     return end;

@@ -92,7 +92,10 @@ LOWBIT_INLINE F32 combine_lanes_of_each(const F32 (&vectors)[kLanes], Combine co
   F32 parts[kFours];
   LOWBIT_UNROLL
   for (int64_t i = 0; i < kFours; ++i) parts[i] = combine_four_vectors(vectors + 4 * i, combine);
-  return combine_fours_of_each(parts, combine);
+  F32 all = four_of_each(parts, 0);
+  LOWBIT_UNROLL
+  for (int64_t i = 1; i < kFours; ++i) all = combine(all, four_of_each(parts, i));
+  return all;
 }
 
 LOWBIT_INLINE FourFloats sum_of_fours(F32 value) {

@@ -194,13 +194,9 @@ LOWBIT_INLINE float greatest_lane(F32 value) {
   return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
 }
 
-// The i-th four lanes are all the fours of vectors[i], combined.
-template <class Combine>
-LOWBIT_INLINE F32 combine_fours_of_each(const F32 (&vectors)[kFours], Combine combine) {
-  const auto both = [&](int64_t i) {
-    return F32(_mm256_set_m128(four_lanes(vectors[1], i), four_lanes(vectors[0], i)));
-  };
-  return combine(both(0), both(1));
+// The i-th four lanes are that four of vectors[i].
+LOWBIT_INLINE F32 four_of_each(const F32* vectors, int64_t which) {
+  return _mm256_set_m128(four_lanes(vectors[1], which), four_lanes(vectors[0], which));
 }
 
 LOWBIT_INLINE int32_t sum_of_lanes(I32 value) {

@@ -184,13 +184,14 @@ LOWBIT_INLINE U16 pair_words(const uint8_t* a, const uint8_t* b, int64_t v) {
   }
 }
 
-template <class Combine>
-LOWBIT_INLINE F32 combine_fours_of_each(const F32 (&vectors)[kFours], Combine combine) {
-  const auto of_two = [&](F32 a, F32 b) {
-    return combine(F32(_mm512_shuffle_f32x4(a, b, 0b10001000)),
-                   F32(_mm512_shuffle_f32x4(a, b, 0b11011101)));
+LOWBIT_INLINE F32 four_of_each(const F32* vectors, int64_t which) {
+  const auto of_two = [](F32 a, F32 b, bool odd) {
+    return F32(odd ? _mm512_shuffle_f32x4(a, b, 0b11011101)
+                   : _mm512_shuffle_f32x4(a, b, 0b10001000));
   };
-  return of_two(of_two(vectors[0], vectors[1]), of_two(vectors[2], vectors[3]));
+  const bool odd = which % 2 == 1;
+  return of_two(of_two(vectors[0], vectors[1], odd), of_two(vectors[2], vectors[3], odd),
+                which >= 2);
 }
 
 LOWBIT_INLINE float greatest_lane(F32 value) { return _mm512_reduce_max_ps(value); }

@@ -142,10 +142,7 @@ LOWBIT_INLINE U16 pair_words(const uint8_t* a, const uint8_t* b, int64_t v) {
   return U16(v % 2 == 0 ? vzip1q_u16(read(a), read(b)) : vzip2q_u16(read(a), read(b)));
 }
 
-template <class Combine>
-LOWBIT_INLINE F32 combine_fours_of_each(const F32 (&vectors)[kFours], Combine /*combine*/) {
-  return vectors[0];
-}
+LOWBIT_INLINE F32 four_of_each(const F32* vectors, int64_t /*which*/) { return vectors[0]; }
 
 LOWBIT_INLINE float greatest_lane(F32 value) { return vmaxvq_f32(float32x4_t(value)); }
 LOWBIT_INLINE int32_t sum_of_lanes(I32 value) { return vaddvq_s32(int32x4_t(value)); }
