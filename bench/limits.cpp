@@ -7,13 +7,17 @@
 namespace bench {
 namespace {
 
-#ifdef __AVX512VNNI__
+#ifdef __AVX512BW__
 using Integers = __m512i;
 using Floats = __m512;
 Floats multiply_add(Floats operand, Floats sum) { return _mm512_fmadd_ps(operand, operand, sum); }
 Integers multiply_add(Integers operand, Integers sum) {
+#ifdef __AVX512VNNI__
   asm("vpdpbusd %1, %1, %0" : "+v"(sum) : "v"(operand));
   return sum;
+#else
+  return _mm512_add_epi16(sum, _mm512_maddubs_epi16(operand, operand));
+#endif
 }
 #else
 using Integers = __m256i;

@@ -37,7 +37,7 @@ LOOPS = {
     ("znver4", "icelake-server"): [
         Loop("i8_staged", "avx512_vnni", "int8_tiles", STAGED.format(8), "vpdpbusd"),
         Loop("i8_tiles, 4 bits", "avx512_vnni", "int8_tiles", TILES, "vpdpbusd"),
-        Loop("f32_staged", "avx512", "float_tiles", FLOATS.format(12), "vfmadd"),
+        Loop("f32_staged", "avx512", "float_tiles", FLOATS.format(8), "vfmadd"),
     ],
     ("neoverse-v2",): [
         Loop("i8_staged", "i8mm", "i8mm", "multiply_tile<2l>", "usmmla"),

@@ -62,6 +62,7 @@ struct Cost {
   double for_each_pass;  // over the weights
   int64_t rows_in_pass;
   double for_each_row;  // of x
+  int64_t panels_in_item = 1;
 };
 
 LOWBIT_INLINE Schedule schedule_panels(const MatmulProblem& p, const Cost& cost,
@@ -69,11 +70,12 @@ LOWBIT_INLINE Schedule schedule_panels(const MatmulProblem& p, const Cost& cost,
   if (p.m() == 0 || p.n() == 0) return {};
   const double per_weight = cost.for_each_pass * double(ceil_div(p.m(), cost.rows_in_pass)) +
                             cost.for_each_row * double(p.m());
-  return {
-      .run = {ceil_div(p.n(), kPanelRows),
-              double(p.n()) * double(p.k()) * per_weight * kRelativeTime + element_count(p.out)},
-      .prepare = {p.m(), double(p.m()) * double(p.k())},
-      .workspace_bytes = p.m() * workspace_per_row};
+  const int64_t panels = ceil_div(p.n(), kPanelRows);
+  const int64_t rows = p.n() + (round_up(panels, cost.panels_in_item) - panels) * kPanelRows;
+  return {.run = {ceil_div(panels, cost.panels_in_item),
+                  double(rows) * double(p.k()) * per_weight * kRelativeTime + element_count(p.out)},
+          .prepare = {p.m(), double(p.m()) * double(p.k())},
+          .workspace_bytes = p.m() * workspace_per_row};
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -94,22 +94,19 @@ LOWBIT_INLINE int64_t multiply_staged(const MatmulProblem& p, const uint8_t* wor
                                       Multiply multiply) {
   alignas(kCacheLine) uint8_t bytes[Panels][kChunkSteps * kStepBytes];
   Int8Piece ready[Panels];
-  const auto beside = [&](const Piece& piece, int64_t i) {
-    return Piece{min(piece.panel + i, (p.n() - 1) / kPanelRows), piece.col, piece.count};
-  };
   return for_each_block<Panels>(p, begin, end, [&](const Block& block) {
     const int64_t tiles = ceil_div(block.rows, kInt8TileM);
     const int64_t shares = max(tiles, Panels) / Panels;
     const auto visit = [&](const Piece& piece, const Piece& next, int64_t n) {
       for (int64_t i = 0; i < Panels; ++i) {
-        ready[i].read_params(p.weights, beside(piece, i));
-        stage_operands(p.weights, beside(piece, i), bytes[i]);
+        ready[i].read_params(p.weights, beside(p, piece, i));
+        stage_operands(p.weights, beside(p, piece, i), bytes[i]);
         ready[i].tiles = bytes[i];
         arrange(ready[i], bytes[i]);
       }
       for (int64_t tile = 0, m = 0; tile < tiles; ++tile, m += kInt8TileM) {
         for (int64_t i = tile; i < shares * Panels; i += tiles) {
-          prefetch_piece(p.weights, beside(next, i % Panels), i / Panels, shares);
+          prefetch_piece(p.weights, beside(p, next, i % Panels), i / Panels, shares);
         }
         multiply(min(kInt8TileM, block.rows - m), ready, piece.col / kStepCols, block.top_m + m,
                  block.sums[m] + n);

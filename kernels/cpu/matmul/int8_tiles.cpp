@@ -196,13 +196,8 @@ Schedule schedule(const MatmulProblem& p, double for_each_pass, int64_t rows_in_
   const double for_each_row = has_half_steps(p.weights.format)
                                   ? 1.25 * dot_cost(5).for_each_row
                                   : dot_cost(p.weights.format.bits).for_each_row;
-  Schedule result = schedule_int8(p, {for_each_pass, rows_in_pass, for_each_row},
-                                  p.m() * step_count(p) * step_bytes);
-  const int64_t panels = result.run.items;
-  result.run.items = ceil_div(panels, panels_in_item);
-  if (panels > 0)
-    result.run.nanoseconds *= double(round_up(panels, panels_in_item)) / double(panels);
-  return result;
+  return schedule_int8(p, {for_each_pass, rows_in_pass, for_each_row, panels_in_item},
+                       p.m() * step_count(p) * step_bytes);
 }
 
 Schedule schedule_tiles(const MatmulProblem& p) {

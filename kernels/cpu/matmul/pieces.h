@@ -6,6 +6,11 @@
 
 namespace lowbit::LOWBIT_ISA {
 
+// The same columns of a later panel. Past the last, that one again, whose sums are then not used.
+LOWBIT_INLINE Piece beside(const MatmulProblem& p, const Piece& piece, int64_t panels) {
+  return {min(piece.panel + panels, (p.n() - 1) / kPanelRows), piece.col, piece.count};
+}
+
 // Calls visit(piece, the piece after it, the piece's first column of the block's sums), for one
 // panel in every `Panels`.
 template <int64_t Cols, int64_t Panels = 1, class Visit>
