@@ -61,6 +61,25 @@ TEST_P(Quantize, GivesTheReferencesBytes) {
   for_each_case(kRows, [&](const Case& c) { expect_reference_bytes(c, awkward_rows(c)); });
 }
 
+// Short groups are fitted a vector at a time, by twins of the reference's rules.
+TEST_P(Quantize, FitsShortGroupsOfEveryMagnitudeAsTheReferenceDoes) {
+  constexpr int64_t kCols = 32 * 164;
+  const Plain x = normal(LOWBIT_F32, 3, kCols);
+  for (int64_t col = 0; col < kCols; ++col) {
+    const float value = std::ldexp(x.get(0, col), int(col / 32) - 152);
+    x.set(0, col, value);
+    x.set(1, col, std::abs(value));
+    x.set(2, col, -std::abs(value));
+  }
+  for (const char* format :
+       {"int2:group=32", "int8:group=64,scale=bf16", "int4:group=32,scale=f32",
+        "int1:group=32,zeros=yes", "int8:group=32,zeros=yes", "torchao:bits=1,group=32",
+        "torchao:bits=8,group=64", "torchao:bits=3,group=32,zeros=no"}) {
+    SCOPED_TRACE(format);
+    for (const uint32_t seed : {0, 1}) expect_reference_bytes({format, 3, kCols, 0, {}, seed}, x);
+  }
+}
+
 // Past the 128 rows of a square, or of a tile of swizzled scales.
 TEST_P(Quantize, GivesTheReferencesBytesAcrossBands) {
   for_each_case(261, [&](const Case& c) {
@@ -124,7 +143,10 @@ TEST_P(Quantize, RefusesParametersThatOverflow) {
                                    {"int4", 0, 1e6},
                                    {"int1:group=1", 0, 1e6},
                                    {"int8:zeros=yes,scale=f32", -3e38, 3e38},
+                                   {"int4:group=32", 0, 1e6},
+                                   {"int8:group=32,zeros=yes,scale=f32", -3e38, 3e38},
                                    {"torchao", -3e38, 3e38},
+                                   {"torchao:group=32", -3e38, 3e38},
                                    {"executorch:scale=f16", 0, 1e8},
                                    {"executorch:zeros=yes", -3e38, 3e38},
                                    {"q4_0", 0, 1e6},
@@ -135,10 +157,10 @@ TEST_P(Quantize, RefusesParametersThatOverflow) {
                                    {"q6_k", 0, 1e9},
                                    {"deepspeed:group=32", -4e4, 4e4},
                                    {"deepspeed:group=1,axis=0", 0, 1e6}}) {
-    const Plain x = normal(LOWBIT_F32, 3, 256);
+    const Plain x = normal(LOWBIT_F32, 3, 512);
     x.set(2, 5, overflow.low);
     x.set(2, 6, overflow.high);
-    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 256)),
+    run(lowbit_quantize, quantize_args(x, Quantized(overflow.format, 3, 512)),
         LOWBIT_UNREPRESENTABLE);
     EXPECT_EQ(error.position, 2) << overflow.format;
   }
