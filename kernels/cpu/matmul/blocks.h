@@ -57,7 +57,7 @@ LOWBIT_INLINE int64_t for_each_block(const MatmulProblem& p, int64_t begin, int6
 }
 
 // A kernel's rough time for one weight, in nanoseconds. Only ratios matter. AVX2's were fitted to
-// `lowbit tune`'s times, and the others follow from counts of instructions.
+// `lowbit tune`'s times, and the others mostly follow from counts of instructions.
 struct Cost {
   double for_each_pass;  // over the weights
   int64_t rows_in_pass;
