@@ -83,7 +83,9 @@ int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int
 Schedule schedule(const MatmulProblem& p) {
   const double decoding = (p.weights.layout == Layout::kTiles ? 1.2 : 0.43) +
                           (p.weights.format.scheme == Scheme::kDeepspeed ? 0.25 : 0);
-  return schedule_panels(p, {decoding, kBlockM, 0.057}, float_row_bytes(p));
+  // Wider vectors leave fewer multiply-adds to share the cost of each horizontal sum.
+  const double for_each_row = kLanes == 16 ? 0.075 : 0.057;
+  return schedule_panels(p, {decoding, kBlockM, for_each_row}, float_row_bytes(p));
 }
 
 }  // namespace

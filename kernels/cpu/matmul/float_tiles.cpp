@@ -226,9 +226,9 @@ Schedule schedule_decoding(const MatmulProblem& p) {
 }
 
 Schedule schedule_staged(const MatmulProblem& p) {
-  const double storing = kPanels > 1 ? 0.12 : 0;  // the values of three panels crowd L1
-  const double decoding = storing + (p.weights.format.scales == Scales::kReciprocal ? 0.95 : 0.22);
-  return schedule_panels(p, {unpacking_cost(p) + decoding, kBlockM, 0.056, kPanels},
+  const double decoding = p.weights.format.scales == Scales::kReciprocal ? 0.95 : 0.22;
+  const double for_each_row = kLanes == 16 ? 0.064 : 0.056;
+  return schedule_panels(p, {unpacking_cost(p) + decoding, kBlockM, for_each_row, kPanels},
                          float_row_bytes(p));
 }
 

@@ -219,11 +219,12 @@ constinit const Kernel<MatmulProblem> kMatmulFp8Rows = {.name = "matmul.fp8_rows
                                                         .run = run<ViaF16>,
                                                         .order = SumOrder::kFp8Lanes};
 
-constinit const Kernel<MatmulProblem> kMatmulFp8Bits = {
-    .name = "matmul.fp8_bits." LOWBIT_ISA_NAME,
-    .needs = kIsaFeatures | kFastSubnormals,
-    .why_not = why_not_in_place,
-    .schedule = schedule < kLanes == 16 ? 20 : 110 >
-    , .prepare = prepare<InPlace>, .run = run<InPlace>, .order = SumOrder::kFp8Bytes};
+constinit const Kernel<MatmulProblem> kMatmulFp8Bits = {.name = "matmul.fp8_bits." LOWBIT_ISA_NAME,
+                                                        .needs = kIsaFeatures | kFastSubnormals,
+                                                        .why_not = why_not_in_place,
+                                                        .schedule = schedule<110>,
+                                                        .prepare = prepare<InPlace>,
+                                                        .run = run<InPlace>,
+                                                        .order = SumOrder::kFp8Bytes};
 
 }  // namespace lowbit::LOWBIT_ISA
