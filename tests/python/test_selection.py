@@ -63,8 +63,8 @@ def test_the_environment_names_a_table(tmp_path, configure, capfd):
 
 def test_an_entry_that_cannot_run_gives_way_to_the_cost_rule(tmp_path, simd):
     expected = chosen()
-    isa = lowbit.device_name().split()[-1]
-    (tmp_path / "t").write_bytes(table(ENTRY.replace("reference", f"fp8_rows.{isa}")))
+    for_fp8 = next(name for name in lowbit.kernels() if name.startswith("matmul.fp8_rows."))
+    (tmp_path / "t").write_bytes(table(ENTRY.replace("matmul.reference", for_fp8)))
     lowbit.load_tuning(tmp_path / "t")
     assert chosen() == expected
 
