@@ -90,9 +90,9 @@ struct IntCodec {
     return encode_affine(x, encoder, bits);
   }
 
- private:
   LOWBIT_INLINE float middle_code() const { return float(1 << (bits - 1)); }
 
+ private:
   LOWBIT_INLINE Encoder fit_sign(int64_t group, const GroupStats& stats) const {
     const float scale = round_to(scale_dtype, stats.mean_magnitude);
     store_float(scale_dtype, scales, group, scale);

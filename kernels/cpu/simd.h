@@ -40,6 +40,16 @@ LOWBIT_INLINE auto as_vector(T value) {
 
 LOWBIT_INLINE F32 magnitude_of(F32 value) { return F32(U32(value) & ~kFloatSign); }
 
+#ifndef LOWBIT_OWN_PAIR_SUMS
+// A running sum of multiply_pairs().
+struct PairSums {
+  I32 sums = {};
+
+  LOWBIT_INLINE void add(I16 a, I16 b) { sums += multiply_pairs(a, b); }
+  LOWBIT_INLINE I32 total() const { return sums; }
+};
+#endif
+
 // table[index] for each byte; the table has 16 entries.
 LOWBIT_INLINE U8 look_up(const void* table, U8 index) {
   return pick_bytes(splat_sixteen(table), index);

@@ -152,14 +152,6 @@ LOWBIT_INLINE I32 multiply_pairs(I16 a, I16 b) {
   return I32(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 }
 
-// A running sum of those.
-struct PairSums {
-  I32 sums = {};
-
-  LOWBIT_INLINE void add(I16 a, I16 b) { sums += multiply_pairs(a, b); }
-  LOWBIT_INLINE I32 total() const { return sums; }
-};
-
 // a0 b0 a1 b1, and a2 b2 a3 b3, within each four lanes.
 LOWBIT_INLINE F32 zip_low(F32 a, F32 b) { return _mm256_unpacklo_ps(a, b); }
 LOWBIT_INLINE F32 zip_high(F32 a, F32 b) { return _mm256_unpackhi_ps(a, b); }

@@ -158,13 +158,6 @@ LOWBIT_INLINE I32 multiply_pairs(I16 a, I16 b) {
   return I32(_mm512_madd_epi16(__m512i(a), __m512i(b)));
 }
 
-struct PairSums {
-  I32 sums = {};
-
-  LOWBIT_INLINE void add(I16 a, I16 b) { sums += multiply_pairs(a, b); }
-  LOWBIT_INLINE I32 total() const { return sums; }
-};
-
 LOWBIT_INLINE F32 zip_low(F32 a, F32 b) { return _mm512_unpacklo_ps(a, b); }
 LOWBIT_INLINE F32 zip_high(F32 a, F32 b) { return _mm512_unpackhi_ps(a, b); }
 

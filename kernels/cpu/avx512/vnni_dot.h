@@ -55,7 +55,7 @@ struct Quads {
 template <int Bits>
 using Int8Dot = AnchoredDot<Quads>;
 
-// In place of the primitive.
+// In place of simd.h's.
 struct PairSums {
   I32 sums = {};
 

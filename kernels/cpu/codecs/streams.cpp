@@ -40,7 +40,7 @@ struct IntVectors : StreamVectors<IntCodec> {
                          const QuantizeOptions& /*options*/) const {
     const F32 low = lesser(stats.low, F32{});
     const bool symmetric = zeros == nullptr;
-    const float reach = symmetric ? float(1 << (bits - 1)) : largest_code(bits);
+    const float reach = symmetric ? middle_code() : largest_code(bits);
     const F32 exact =
         symmetric ? greater(stats.peak() / reach, lesser(-stats.low, stats.high) / (reach - 0.5F))
                   : (greater(stats.high, F32{}) - low) / reach;

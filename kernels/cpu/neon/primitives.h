@@ -5,6 +5,7 @@
 
 #define LOWBIT_VECTOR_BYTES 16
 #define LOWBIT_VECTOR_CONSTRAINT "+w"
+#define LOWBIT_OWN_PAIR_SUMS
 #include "kernels/cpu/vectors.h"
 
 namespace lowbit::neon {
