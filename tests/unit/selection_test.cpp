@@ -66,8 +66,8 @@ TEST_P(Selection, PicksByShape) {
   EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
   // Without VNNI, 512 bits of f32 are faster than AVX2's products of 8-bit operands.
   EXPECT_EQ(
-      choice(Quantized("q8_0", 192, 1024), 128, LOWBIT_ACTIVATIONS_INT8),
-      isa.name == "avx512" ? "matmul.f32_staged.avx512" : "matmul.i8_staged." + isa.many_rows);
+      choice(Quantized("q8_0", 160, 1024), 128, LOWBIT_ACTIVATIONS_INT8),
+      isa.name == "avx512" ? "matmul.f32_panels.avx512" : "matmul.i8_staged." + isa.many_rows);
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_tiles." + isa.floats);
   EXPECT_EQ(choice(packed, 16, LOWBIT_ACTIVATIONS_FLOAT), "matmul.f32_staged." + isa.floats);
   EXPECT_TRUE(choice(fp8, 4, LOWBIT_ACTIVATIONS_FP8).starts_with("matmul.fp8_"));
