@@ -8,6 +8,7 @@ set(lowbit_gpu_sources
   kernels/gpu/matmul/gemm_fp8.cpp
   kernels/gpu/matmul/gemm_weight_only.cpp
   kernels/gpu/embedding/lookup.cpp
+  kernels/gpu/common/lists.cpp
   kernels/gpu/common/module.cpp
   kernels/gpu/codecs/quantize.cpp
   kernels/gpu/embedding/rows.cpp)

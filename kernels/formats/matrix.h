@@ -18,6 +18,7 @@ struct Plane {
 enum class Packing : uint8_t {
   kSource,  // as the format's own layout has them
   kTiles,   // a panel in each row of the data plane; see panel_layout.h
+  kSlabs,   // likewise, for a GPU; see slabs.h
 };
 
 // A quantized matrix. A group is group_rows x group_cols values, and a band is one row of groups.
@@ -38,6 +39,7 @@ struct Matrix {
 };
 
 LOWBIT_INLINE bool is_tiled(const Matrix& matrix) { return matrix.packing == Packing::kTiles; }
+LOWBIT_INLINE bool is_in_slabs(const Matrix& matrix) { return matrix.packing == Packing::kSlabs; }
 
 // 1 if the matrix has none.
 LOWBIT_INLINE float tensor_scale_of(const Matrix& matrix) {

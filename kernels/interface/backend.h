@@ -7,13 +7,13 @@
 namespace lowbit {
 
 // What a kernel can find wrong with its data.
-enum class FaultKind : uint64_t { kOffset, kIndex, kUpdatedRow, kUnrepresentable };
+enum class FaultKind : uint64_t { kOffset, kIndex, kUpdatedRow, kUnrepresentable, kExpert };
 
 // The sticky record, in device memory. Kernels only ever lower its words, so whatever order they
 // ran in it ends up with the first bad offset, or else the fault at the least position.
 //
-//   key      | not an offset: 1 | position: 61 | kind: 2 |
-//   detail   | not an offset: 1 | position: 29 | kind: 2 | the bad value: 32 |    if those fit
+//   key      | not an offset: 1 | position: 60 | kind: 3 |
+//   detail   | not an offset: 1 | position: 28 | kind: 3 | the bad value: 32 |    if those fit
 struct FaultRecord {
   static constexpr uint64_t kClear = ~uint64_t{0};
   static constexpr uint64_t kNotAnOffset = uint64_t{1} << 63;
@@ -23,13 +23,13 @@ struct FaultRecord {
 
   LOWBIT_INLINE static FaultRecord of(FaultKind kind, int64_t position, int64_t value) {
     const uint64_t top = kind != FaultKind::kOffset ? kNotAnOffset : 0;
-    const uint64_t rest = uint64_t(position) << 2 | uint64_t(kind);
-    const bool fits = position < 1 << 29 && value == int32_t(value);
+    const uint64_t rest = uint64_t(position) << 3 | uint64_t(kind);
+    const bool fits = position < 1 << 28 && value == int32_t(value);
     return {top | rest, fits ? top | rest << 32 | uint32_t(value) : kClear};
   }
 
-  FaultKind kind() const { return FaultKind(key % 4); }
-  int64_t position() const { return int64_t((key & ~kNotAnOffset) >> 2); }
+  FaultKind kind() const { return FaultKind(key % 8); }
+  int64_t position() const { return int64_t((key & ~kNotAnOffset) >> 3); }
   int32_t value() const { return int32_t(detail); }
   bool has_value() const {
     return detail != kClear && of(kind(), position(), value()).detail == detail;
@@ -49,6 +49,7 @@ struct Launch {
   const Gpu& gpu;
   void* stream;
   uint8_t* workspace;
+  FaultRecord* faults;
 };
 
 struct Backend {

@@ -69,7 +69,9 @@ enum class SumOrder {
   kFp8Lanes,
   kFp8Bytes,
   kMatrixCoreFp8,
-  kMatrixCoreSteps,
+  kMatrixCoreFp8Blocks,
+  kMatrixCoreSlabs,
+  kMatrixCorePieces,
 };
 
 struct Launch;

@@ -15,7 +15,7 @@ struct KernelLists {
   std::tuple<KernelList<QuantizeProblem>, KernelList<UpdateProblem>, KernelList<DequantizeProblem>,
              KernelList<EmbeddingProblem>, KernelList<PackedEmbeddingProblem>,
              KernelList<EmbeddingBagProblem>, KernelList<MatmulProblem>, KernelList<PrepackProblem>,
-             KernelList<ConvertProblem>>
+             KernelList<ConvertProblem>, KernelList<GroupedProblem>>
       lists;
 
   template <class Problem>

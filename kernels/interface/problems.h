@@ -117,6 +117,21 @@ struct MatmulProblem {
   LOWBIT_INLINE int64_t out_row(int64_t m) const { return out_rows != nullptr ? out_rows[m] : m; }
 };
 
+// A GPU has kernels for this. A CPU runs matmul's, through runtime/grouped.h.
+struct GroupedProblem {
+  static constexpr const char* kOperation = "grouped_matmul";
+  // Its x, bias and out are the whole call's. Its weights are the first tensor.
+  MatmulProblem whole;
+  Dense ids;
+  int64_t experts;
+  // Null if the experts are stacked in whole.weights.
+  const Matrix& (*read_expert)(const void* tensors, int64_t expert);
+  const void* tensors;
+
+  // A slot is one of a token's choices, and has a row of the output.
+  LOWBIT_INLINE int64_t slots() const { return whole.out.rows; }
+};
+
 struct PrepackProblem {
   static constexpr const char* kOperation = "prepack";
   Matrix source;

@@ -100,8 +100,16 @@ constexpr const Kernel<ConvertProblem>* kConvert[] = {
     LOWBIT_EACH_ISA(kConvert) &reference::kConvert};
 // clang-format on
 
-constexpr KernelLists kLists = {{kQuantize, kUpdate, kDequantize, kEmbedding, kPackedEmbedding,
-                                 kEmbeddingBag, kMatmul, kPrepack, kConvert}};
+constexpr KernelLists kLists = {{kQuantize,
+                                 kUpdate,
+                                 kDequantize,
+                                 kEmbedding,
+                                 kPackedEmbedding,
+                                 kEmbeddingBag,
+                                 kMatmul,
+                                 kPrepack,
+                                 kConvert,
+                                 {}}};
 
 }  // namespace
 

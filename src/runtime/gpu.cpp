@@ -23,6 +23,9 @@ namespace {
     case FaultKind::kUpdatedRow:
       fail_at(LOWBIT_OUT_OF_RANGE, position, "in quantize, rows[%lld]%s names no row", ll(position),
               value);
+    case FaultKind::kExpert:
+      fail_at(LOWBIT_OUT_OF_RANGE, position, "in grouped_matmul, id %lld%s names no expert",
+              ll(position), value);
     case FaultKind::kUnrepresentable:
       fail_at(
           LOWBIT_UNREPRESENTABLE, position,

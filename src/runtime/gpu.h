@@ -47,7 +47,7 @@ class GpuDevice {
       check(LOWBIT_OUT_OF_MEMORY, backend_.borrow(workspace_bytes, stream, &borrowed));
       workspace = static_cast<uint8_t*>(borrowed);
     }
-    const char* failure = kernel.launch(problem, {gpu_, stream, workspace});
+    const char* failure = kernel.launch(problem, {gpu_, stream, workspace, gpu_.faults});
     if (borrowed != nullptr) backend_.give_back(borrowed, stream);
     check(LOWBIT_DEVICE_ERROR, failure);
   }

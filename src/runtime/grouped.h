@@ -12,18 +12,6 @@
 
 namespace lowbit {
 
-struct GroupedProblem {
-  // Its x, bias and out are the whole call's. Its weights are the first tensor.
-  MatmulProblem whole;
-  Dense ids;
-  int64_t experts;
-  // Null if the experts are stacked in whole.weights.
-  const Matrix& (*read_expert)(const void* tensors, int64_t expert);
-  const void* tensors;
-
-  int64_t slots() const { return whole.out.rows; }
-};
-
 // What can be decided before the ids are read, and so by a query.
 class GroupedPlan {
  public:

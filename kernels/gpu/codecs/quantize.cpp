@@ -336,7 +336,7 @@ Schedule schedule(const QuantizeProblem& p) {
 
 const char* run(const QuantizeProblem& p, const Launch& launch) {
   Queue queue(launch);
-  enqueue_quantize(queue, p, launch.gpu.faults);
+  enqueue_quantize(queue, p, launch.faults);
   return queue.failure();
 }
 

@@ -1,9 +1,7 @@
-// A GPU module's entry point: its lists of kernels, and its calls to the vendor's runtime.
+// A GPU module's entry point: its calls to the vendor's runtime.
 #include "kernels/interface/module.h"
 
-#include <array>
 #include <cstdio>
-#include <utility>
 
 #include "kernels/gpu/common/records.h"
 
@@ -75,7 +73,7 @@ const char* open(int index, Gpu* gpu) {
   if (failure != nullptr) return failure;
   std::snprintf(gpu->name, sizeof gpu->name, LOWBIT_GPU_NAME " %d.%d", major, minor);
   gpu->faults = static_cast<FaultRecord*>(faults);
-  const Launch launch = {*gpu, nullptr, nullptr};
+  const Launch launch = {*gpu, nullptr, nullptr, gpu->faults};
   failure = Queue(launch).run(ClearFaults{{}, gpu->faults}, 1).failure();
   if (failure == nullptr) failure = LOWBIT_CALL(StreamSynchronize, nullptr);
 #ifdef LOWBIT_HAS_CUBLAS_LT
@@ -85,33 +83,9 @@ const char* open(int index, Gpu* gpu) {
   return failure;
 }
 
-template <const auto& Record>
-auto only() {
-  static const std::array list = {&std::as_const(Record)};
-  return std::span(list);
-}
-
 const Backend& backend() {
-  static const Kernel<MatmulProblem>* const matmul[] = {
-      kMatmulFp8 + 0,        kMatmulFp8 + 1,        kMatmulFp8 + 2,        kMatmulFp8 + 3,
-      kMatmulFp8 + 4,        kMatmulFp8 + 5,        kMatmulFp8 + 6,        kMatmulFp8 + 7,
-      kMatmulFp8 + 8,        kMatmulFp8 + 9,        kMatmulWeightOnly + 0, kMatmulWeightOnly + 1,
-      kMatmulWeightOnly + 2, kMatmulWeightOnly + 3, &kMatmulF32,
-#ifdef LOWBIT_HAS_CUBLAS_LT
-      &kMatmulCublasLt,
-#endif
-  };
-  static const KernelLists lists = {{only<kQuantize>(),
-                                     only<kUpdate>(),
-                                     only<kDequantize>(),
-                                     only<kEmbedding>(),
-                                     only<kPackedEmbedding>(),
-                                     only<kEmbeddingBag>(),
-                                     matmul,
-                                     only<kPrepackCopy>(),
-                                     {}}};
-  static const Backend table = {lists, count,  open,      close, select,     allocate,
-                                free,  borrow, give_back, copy,  take_faults};
+  static const Backend table = {kernel_lists(), count,  open,      close, select,     allocate,
+                                free,           borrow, give_back, copy,  take_faults};
   return table;
 }
 

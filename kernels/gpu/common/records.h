@@ -5,6 +5,8 @@
 
 namespace lowbit::gpu {
 
+const KernelLists& kernel_lists();
+
 // They are not const, or clang would try to put them, and their host functions, on the device too.
 extern Kernel<QuantizeProblem> kQuantize;
 extern Kernel<UpdateProblem> kUpdate;

@@ -28,7 +28,7 @@ DeviceLookup send_lookup(Queue& queue, const Lookup& lookup,
   if (lookup.skipped != nullptr) queue.fill(lookup.skipped, 0, sizeof *lookup.skipped);
   const bool uploads = feature_workspace_bytes(lookup) > 0;
   auto* workspace = reinterpret_cast<DeviceBinding*>(queue.launch().workspace);
-  DeviceLookup sent = {lookup, queue.launch().gpu.faults, uploads ? workspace : nullptr, {}};
+  DeviceLookup sent = {lookup, queue.launch().faults, uploads ? workspace : nullptr, {}};
   int64_t out_col = 0;
   int64_t first_block = 0;
   for (int64_t f = 0; f < lookup.feature_count; ++f) {

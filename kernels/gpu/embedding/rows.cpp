@@ -150,7 +150,7 @@ const char* update(const UpdateProblem& p, const Launch& launch) {
   queue.fill(launch.workspace, 0xFF, Staging::header_bytes(p));
   enqueue_quantize(queue, {p.staged.x, staging.staged, p.staged.options}, staging.faults);
   return queue.run(ClaimRows{{}, staging, p.table.rows}, ceil_div(p.rows.cols, kThreads))
-      .run(ReplaceRows{{}, staging, p.table, launch.gpu.faults}, blocks_for(p.rows.cols))
+      .run(ReplaceRows{{}, staging, p.table, launch.faults}, blocks_for(p.rows.cols))
       .failure();
 }
 

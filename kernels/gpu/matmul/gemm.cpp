@@ -76,7 +76,7 @@ Matrix GemmPlan::quantized_x(Queue& queue) const {
   Matrix x = fp8_x_layout();
   x.data.data = queue.launch().workspace;
   x.scales.data = x.data.row(p_.m());
-  enqueue_quantize(queue, {p_.x, x, p_.fp8_options}, queue.launch().gpu.faults);
+  enqueue_quantize(queue, {p_.x, x, p_.fp8_options}, queue.launch().faults);
   return x;
 }
 

@@ -295,7 +295,7 @@ struct WeightOnlyKernel {
             .why_not = why_not,
             .schedule = schedule,
             .launch = run,
-            .order = Splits ? SumOrder::kUnpromised : SumOrder::kMatrixCoreSteps};
+            .order = Splits ? SumOrder::kUnpromised : SumOrder::kMatrixCorePieces};
   }
 };
 
