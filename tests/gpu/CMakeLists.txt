@@ -1,7 +1,8 @@
 # The programs of `make gpu-check`: one pair for each module that was built.
+include(${PROJECT_SOURCE_DIR}/bench/gpu/sources.cmake)
 
 function(add_programs vendor)
-  foreach(program IN ITEMS "check;check.cpp" "bench;${PROJECT_SOURCE_DIR}/bench/gpu.cpp")
+  foreach(program IN ITEMS "check;check.cpp" "bench;${gpu_bench_sources}")
     list(POP_FRONT program name)
     add_executable(${name}_${vendor} ${program})
     target_link_libraries(${name}_${vendor} PRIVATE lowbit lowbit_options ${CMAKE_DL_LIBS} ${ARGN})

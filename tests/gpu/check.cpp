@@ -1,6 +1,8 @@
 // Checks a GPU: that its first ever calls can be captured in a graph, and then every kernel.
 //
-//   check cuda|rocm [capture|selftest]
+//   check cuda|rocm [capture|selftest|kernels]
+//
+// `kernels` only lists them.
 #include <cstdio>
 
 #include "tests/gpu/device.h"
@@ -19,7 +21,7 @@ class Pipeline {
   Pipeline(Gpu& gpu, const char* format)
       : gpu_(gpu),
         values_(gpu.empty(LOWBIT_F16, kN, kK)),
-        table_(gpu.empty(format, kN, kK, table_bytes_)),
+        table_(gpu.empty(format, kN, kK).handle),
         indices_(gpu.upload(index_list({3, 1, 4, 1, 5, 9, 2, 6}))),
         is_fp8_(std::string(format).starts_with("fp8")) {
     std::vector<int64_t> offsets;
@@ -81,7 +83,6 @@ class Pipeline {
 
   Gpu& gpu_;
   lowbit_dense values_;
-  int64_t table_bytes_ = 0;
   const lowbit_tensor* table_;
   lowbit_dense indices_;
   lowbit_dense offsets_;
@@ -121,6 +122,11 @@ void report(void* untested, const char* kernel, int64_t cases, const char* failu
 void check(const std::string& vendor, const std::string& part) {
   Gpu gpu(vendor);
   std::printf("%s\n", lowbit_context_device_name(gpu.context()));
+  if (part == "kernels") {
+    for (int64_t i = 0; const char* kernel = lowbit_context_kernel_name(gpu.context(), i); ++i)
+      std::printf("%s\n", kernel);
+    return;
+  }
   if (part != "selftest") {
     gpu.give_workspace(64 << 20);
     for (const char* format : {"mx4", "fp8_e4m3"}) check_capture(gpu, format);

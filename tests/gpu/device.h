@@ -23,9 +23,30 @@ inline void check_status(const std::string& call, RUNTIME(Error_t) status) {
     throw std::runtime_error(call + ": " + RUNTIME(GetErrorString)(status));
 }
 
+using Graph = std::shared_ptr<std::remove_pointer_t<RUNTIME(GraphExec_t)>>;
+
+struct DeviceTensor {
+  const lowbit_tensor* handle = nullptr;
+  std::vector<lowbit_dense> planes;
+  int64_t bytes = 0;
+};
+
 // A context, a stream, and everything that was put on the device.
 class Gpu {
  public:
+  // Frees what was put on the device while it lived.
+  class Scope {
+   public:
+    explicit Scope(Gpu& gpu) : gpu_(gpu), kept_(gpu.owned_.size()) {}
+    ~Scope() { gpu_.owned_.resize(kept_); }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    Gpu& gpu_;
+    size_t kept_;
+  };
+
   explicit Gpu(const std::string& vendor)
       : device_(vendor == "rocm" ? LOWBIT_DEVICE_ROCM : LOWBIT_DEVICE_CUDA),
         context_(make_gpu_context(device_)) {
@@ -43,6 +64,16 @@ class Gpu {
 
   void copy(void* to, const void* from, int64_t bytes) const {
     must(lowbit_copy, context(), to, from, bytes, stream_);
+  }
+
+  // Every float becomes a NaN.
+  void poison(void* memory, int64_t bytes) const {
+    MUST(MemsetAsync, memory, 0xFF, bytes, stream_);
+  }
+
+  const lowbit_tensor* keep(lowbit_tensor* tensor) {
+    owned_.emplace_back(tensor, lowbit_tensor_destroy);
+    return tensor;
   }
 
   void* allocate(int64_t bytes) {
@@ -64,24 +95,26 @@ class Gpu {
     return dense;
   }
 
-  // Adds its size to `bytes`.
-  const lowbit_tensor* empty(const char* name, int64_t rows, int64_t cols, int64_t& bytes) {
+  DeviceTensor empty(const char* name, int64_t rows, int64_t cols) {
     const auto format = make_format(name);
+    DeviceTensor tensor;
     std::vector<lowbit_plane> planes;
     for (const int32_t role : {LOWBIT_PLANE_DATA, LOWBIT_PLANE_SCALES, LOWBIT_PLANE_ZEROS}) {
       lowbit_dense layout;
       must(lowbit_format_plane, format.get(), role, rows, cols, &layout);
-      if (layout.dtype != 0)
-        planes.push_back({allocate(int64_t(layout.bytes)), layout.bytes, 0, role, 0});
-      bytes += int64_t(layout.bytes);
+      if (layout.dtype == 0) continue;
+      layout.data = allocate(int64_t(layout.bytes));
+      planes.push_back({layout.data, layout.bytes, 0, role, 0});
+      tensor.planes.push_back(layout);
+      tensor.bytes += int64_t(layout.bytes);
     }
     const lowbit_tensor_desc desc = {sizeof desc, format.get(),  rows,
                                      cols,        planes.data(), int32_t(planes.size()),
                                      0,           device_,       0};
     lowbit_tensor* handle = nullptr;
     must(lowbit_tensor_create, &desc, &handle);
-    owned_.emplace_back(handle, lowbit_tensor_destroy);
-    return handle;
+    tensor.handle = keep(handle);
+    return tensor;
   }
 
   std::vector<uint8_t> download(const lowbit_dense& dense) const {
@@ -97,11 +130,17 @@ class Gpu {
 
   // The calls that `enqueue` makes, as a graph that can be launched again and again.
   template <class Enqueue>
-  std::shared_ptr<std::remove_pointer_t<RUNTIME(GraphExec_t)>> capture(Enqueue enqueue) const {
+  Graph capture(Enqueue enqueue) const {
     RUNTIME(Graph_t) graph = nullptr;
     RUNTIME(GraphExec_t) runnable = nullptr;
     MUST(StreamBeginCapture, stream_, RUNTIME(StreamCaptureModeGlobal));
-    enqueue();
+    try {
+      enqueue();
+    } catch (...) {
+      // Left capturing, the stream would fail every later call too.
+      if (RUNTIME(StreamEndCapture)(stream_, &graph) == RUNTIME(Success)) MUST(GraphDestroy, graph);
+      throw;
+    }
     MUST(StreamEndCapture, stream_, &graph);
     MUST(GraphInstantiateWithFlags, &runnable, graph, 0);
     MUST(GraphDestroy, graph);

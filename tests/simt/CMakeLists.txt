@@ -45,6 +45,8 @@ add_executable(simt_check ../gpu/check.cpp)
 target_compile_definitions(simt_check PRIVATE LOWBIT_ON_SHIM)
 target_link_libraries(simt_check PRIVATE lowbit lowbit_options simt)
 
+include(../gpu/shim_bench.cmake)
+
 add_executable(simt_tests simt_test.cpp)
 target_compile_definitions(simt_tests PRIVATE LOWBIT_SIMT_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/sm_89")
 target_link_libraries(simt_tests PRIVATE lowbit lowbit_options simt GTest::gtest_main)
