@@ -164,10 +164,9 @@ isas: dev arm-build $(SIMDE)/installed
 	printf '%s\n' cortex-a53 bochs simde neoverse-n1 max qemu64 | xargs -n 1 -P $$(nproc) tests/isa/check
 	$(VENV)/bin/python bench/modelled.py
 
-# Needs only CMake, g++ and nvcc or ROCm, and installs nothing. With a GPU at hand, only its own
-# architecture is compiled.
+# Needs only CMake, Ninja, g++ and nvcc or ROCm, and installs nothing. See docs/gpu-check.md.
 gpu-check:
-	tests/gpu/check-hardware
+	tests/gpu/check-hardware $(CHECK_OPTIONS)
 
 gpu: tools
 	@$(NEED) clang-22 lld-22 llvm-22 clang-tools-22 libamdhip64-dev
