@@ -15,7 +15,7 @@
  *             ends: on return for a CPU, in stream order for a GPU.
  *   GPUs      A call only enqueues work on its stream: it never waits, so it may be captured in a
  *             graph. Buffers and tensors are in the device's memory; structs are in the host's. A
- *             bad value in the data is skipped, and reported by the next lowbit_synchronize.
+ *             bad value in the data is skipped, and reported by lowbit_synchronize.
  *   Threads   Any number of threads may use a handle at once, and so may a forked child if it is a
  *             CPU's. A kernel's results do not depend on the number of threads or slices, nor on
  *             the caller's rounding, flush-to-zero or trap modes, which are left as they were.
@@ -164,16 +164,53 @@ LOWBIT_API lowbit_status lowbit_alloc(const lowbit_context *context, uint64_t by
                                       lowbit_error *error);
 LOWBIT_API void lowbit_free(const lowbit_context *context, void *memory);
 
+/* The same in stream order, with no wait unless the device lacks memory pools. Another stream may
+ * use the memory only after waiting for this one, and the stream that frees it must have waited for
+ * every use. lowbit_free takes it too, once all those uses have ended.
+ *
+ * Both may be captured. What is allocated in a capture is the graph's, and nothing else may be
+ * freed in one. A graph that does not free all of its own can be launched again only if it was
+ * instantiated with the AutoFreeOnLaunch flag. */
+LOWBIT_API lowbit_status lowbit_alloc_async(const lowbit_context *context, uint64_t bytes,
+                                            void *stream, void **memory, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_free_async(const lowbit_context *context, void *memory,
+                                           void *stream, lowbit_error *error);
+
 /* Copies within or between the host's memory and the device's, after the stream's earlier work, and
  * returns when that is done. A NULL stream is the default one. */
 LOWBIT_API lowbit_status lowbit_copy(const lowbit_context *context, void *to, const void *from,
                                      uint64_t bytes, void *stream, lowbit_error *error);
 
-/* Waits for the stream. If any of the context's kernels has met a bad offset, index or value since
- * the last call, this fails as a CPU's call would have, and forgets it. On a CPU it does nothing.
- */
+/* Waits for the stream. If the context's kernels have met a bad offset, index or value there, or in
+ * a graph, this fails as a CPU's call would have, and forgets it. The default stream also reports
+ * what has been met so far on every other. On a CPU it does nothing. */
 LOWBIT_API lowbit_status lowbit_synchronize(const lowbit_context *context, void *stream,
                                             lowbit_error *error);
+
+/* Waits for all the device's streams, and leaves what their kernels met to lowbit_synchronize. No
+ * stream may be in capture. On a CPU it does nothing. */
+LOWBIT_API lowbit_status lowbit_wait_all(const lowbit_context *context, lowbit_error *error);
+
+/* Gives 0 if the stream is not being captured, and otherwise a number that only the streams of that
+ * capture have. It fails for the default stream while a capture forbids its use. */
+LOWBIT_API lowbit_status lowbit_capture_id(const lowbit_context *context, void *stream,
+                                           uint64_t *id, lowbit_error *error);
+
+/* Events order a GPU's streams, for callers with no other way to the vendor's runtime. A CPU gives
+ * LOWBIT_UNSUPPORTED. None of these waits.
+ *
+ *   record    makes a cudaEvent_t or hipEvent_t that stands for the stream's work so far. It may
+ *             outlive the stream. One that is recorded in a capture serves only to wait in that
+ * one. wait      puts the stream's later work after the event's. query     gives 1 if the event's
+ * work has ended, else 0. destroy   may come at any time before the context is destroyed. NULL is
+ * allowed. */
+LOWBIT_API lowbit_status lowbit_event_record(const lowbit_context *context, void *stream,
+                                             void **event, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_event_wait(const lowbit_context *context, void *event, void *stream,
+                                           lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_event_query(const lowbit_context *context, void *event,
+                                            int32_t *is_done, lowbit_error *error);
+LOWBIT_API void lowbit_event_destroy(const lowbit_context *context, void *event);
 
 typedef struct lowbit_selftest_args {
   uint64_t struct_size;

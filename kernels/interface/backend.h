@@ -36,13 +36,20 @@ struct FaultRecord {
   }
 };
 
+// Kernels read whole aligned words of up to this size, so a word that overlaps the end of a buffer
+// must be readable. Every allocation is a multiple of it.
+constexpr uint64_t kGpuWordBytes = 16;
+
 struct Gpu {
+  static constexpr int kFaultRecords = 256;
+
   int index;
   int wave;  // threads that run in step
   IsaMask isas;
   char name[32];
-  FaultRecord* faults;
+  FaultRecord* faults;  // kFaultRecords of them. A kernel reports to its Launch's
   void* vendor_gemm;
+  void* pool;  // for memory in stream order; null if the device has none
 };
 
 struct Launch {
@@ -52,22 +59,40 @@ struct Launch {
   FaultRecord* faults;
 };
 
+// What a thread was using before Backend::select.
+struct PriorDevice {
+  bool is_replaced = false;
+  void* context = nullptr;  // CUDA's
+  int index = 0;            // ROCm's
+};
+
 struct Backend {
   const KernelLists& kernels;
   const char* (*count)(int* count);
+
+  // Makes a device the calling thread's, which all that follows needs.
+  const char* (*select)(int index, PriorDevice* prior);
+  void (*restore)(const PriorDevice& prior);
+
   const char* (*open)(int index, Gpu* gpu);
   void (*close)(const Gpu& gpu);
 
-  // Makes a device the calling thread's, which all that follows needs, and gives the one before.
-  int (*select)(int index);
   const char* (*allocate)(uint64_t bytes, void** memory);
   void (*free)(void* memory);
   // The same in stream order, with no wait.
-  const char* (*borrow)(uint64_t bytes, void* stream, void** memory);
-  void (*give_back)(void* memory, void* stream);
-  // Both wait for the stream.
+  const char* (*allocate_async)(void* pool, uint64_t bytes, void* stream, void** memory);
+  const char* (*free_async)(void* pool, void* memory, void* stream);
+
+  // It waits for the stream.
   const char* (*copy)(void* to, const void* from, uint64_t bytes, void* stream);
-  const char* (*take_faults)(const Gpu& gpu, void* stream, FaultRecord* faults);
+  const char* (*wait_all)();
+  // 0 if the stream is not being captured.
+  const char* (*capture_id)(void* stream, uint64_t* id);
+
+  const char* (*record_event)(void* stream, void** event);
+  const char* (*wait_for_event)(void* event, void* stream);
+  const char* (*query_event)(void* event, bool* is_done);
+  void (*destroy_event)(void* event);
 };
 
 }  // namespace lowbit

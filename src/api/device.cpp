@@ -19,13 +19,27 @@ const GpuDevice* gpu_of(const lowbit_context* context, const void* stream = null
   return gpu;
 }
 
-void* allocate(const GpuDevice* gpu, uint64_t bytes) {
-  if (bytes <= uint64_t{kLargestSize}) {
-    const uint64_t rounded = round_up(max<int64_t>(int64_t(bytes), 1), kAlignment);
-    if (gpu != nullptr) return gpu->allocate(max<uint64_t>(bytes, 1));
-    if (void* memory = std::aligned_alloc(kAlignment, rounded)) return memory;
-  }
+[[noreturn]] void fail_to_allocate(uint64_t bytes) {
   fail(LOWBIT_OUT_OF_MEMORY, "there is no memory for %llu bytes", ull(bytes));
+}
+
+// Even an empty allocation has an address of its own.
+uint64_t allocation_size(uint64_t bytes) {
+  if (bytes > uint64_t{kLargestSize}) fail_to_allocate(bytes);
+  return max<uint64_t>(bytes, 1);
+}
+
+void* allocate_on_cpu(uint64_t bytes) {
+  void* memory =
+      std::aligned_alloc(kAlignment, round_up(int64_t(allocation_size(bytes)), kAlignment));
+  if (memory == nullptr) fail_to_allocate(bytes);
+  return memory;
+}
+
+const GpuDevice& gpu_for_events(const lowbit_context* context) {
+  const GpuDevice* gpu = gpu_of(context);
+  if (gpu == nullptr) fail(LOWBIT_UNSUPPORTED, "a CPU has no events");
+  return *gpu;
 }
 
 }  // namespace
@@ -37,7 +51,8 @@ lowbit_status lowbit_alloc(const lowbit_context* context, uint64_t bytes, void**
                            lowbit_error* error) {
   return guarded("alloc", error, [&] {
     *require(memory, "memory") = nullptr;
-    *memory = allocate(gpu_of(context), bytes);
+    const GpuDevice* gpu = gpu_of(context);
+    *memory = gpu != nullptr ? gpu->allocate(allocation_size(bytes)) : allocate_on_cpu(bytes);
   });
 }
 
@@ -45,6 +60,25 @@ void lowbit_free(const lowbit_context* context, void* memory) {
   if (context == nullptr || memory == nullptr) return;
   if (context->gpu != nullptr) return context->gpu->free(memory);
   std::free(memory);
+}
+
+lowbit_status lowbit_alloc_async(const lowbit_context* context, uint64_t bytes, void* stream,
+                                 void** memory, lowbit_error* error) {
+  return guarded("alloc", error, [&] {
+    *require(memory, "memory") = nullptr;
+    const GpuDevice* gpu = gpu_of(context, stream);
+    *memory = gpu != nullptr ? gpu->allocate_async(allocation_size(bytes), stream)
+                             : allocate_on_cpu(bytes);
+  });
+}
+
+lowbit_status lowbit_free_async(const lowbit_context* context, void* memory, void* stream,
+                                lowbit_error* error) {
+  return guarded("free", error, [&] {
+    const GpuDevice* gpu = gpu_of(context, stream);
+    if (gpu == nullptr) return std::free(memory);
+    if (memory != nullptr) gpu->free_async(memory, stream);
+  });
 }
 
 lowbit_status lowbit_copy(const lowbit_context* context, void* to, const void* from, uint64_t bytes,
@@ -66,4 +100,45 @@ lowbit_status lowbit_synchronize(const lowbit_context* context, void* stream, lo
   return guarded("synchronize", error, [&] {
     if (const GpuDevice* gpu = gpu_of(context, stream)) gpu->synchronize(stream);
   });
+}
+
+lowbit_status lowbit_wait_all(const lowbit_context* context, lowbit_error* error) {
+  return guarded("wait_all", error, [&] {
+    if (const GpuDevice* gpu = gpu_of(context)) gpu->wait_all();
+  });
+}
+
+lowbit_status lowbit_capture_id(const lowbit_context* context, void* stream, uint64_t* id,
+                                lowbit_error* error) {
+  return guarded("capture_id", error, [&] {
+    *require(id, "id") = 0;
+    if (const GpuDevice* gpu = gpu_of(context, stream)) *id = gpu->capture_id(stream);
+  });
+}
+
+lowbit_status lowbit_event_record(const lowbit_context* context, void* stream, void** event,
+                                  lowbit_error* error) {
+  return guarded("event", error, [&] {
+    *require(event, "event") = nullptr;
+    *event = gpu_for_events(context).record_event(stream);
+  });
+}
+
+lowbit_status lowbit_event_wait(const lowbit_context* context, void* event, void* stream,
+                                lowbit_error* error) {
+  return guarded("event", error,
+                 [&] { gpu_for_events(context).wait_for_event(require(event, "event"), stream); });
+}
+
+lowbit_status lowbit_event_query(const lowbit_context* context, void* event, int32_t* is_done,
+                                 lowbit_error* error) {
+  return guarded("event", error, [&] {
+    *require(is_done, "is_done") = 0;
+    *is_done = gpu_for_events(context).is_done(require(event, "event")) ? 1 : 0;
+  });
+}
+
+void lowbit_event_destroy(const lowbit_context* context, void* event) {
+  if (context == nullptr || context->gpu == nullptr || event == nullptr) return;
+  context->gpu->destroy_event(event);
 }

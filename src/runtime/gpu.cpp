@@ -63,36 +63,99 @@ GpuDevice::GpuDevice(Placement placement, const char* module_folder)
          placement.index, name_of(placement.device), count);
   }
   const Selected selected(*this);
+  check(LOWBIT_DEVICE_UNAVAILABLE, selected.failure());
   check(LOWBIT_DEVICE_UNAVAILABLE, backend_.open(placement.index, &gpu_));
 }
 
+// Here, in free and in destroy_event, a failure cannot be reported. If the device cannot be
+// selected, the release is left out, lest it make a context on another.
 GpuDevice::~GpuDevice() {
   const Selected selected(*this);
-  backend_.close(gpu_);
+  if (selected.failure() == nullptr) backend_.close(gpu_);
+}
+
+template <class Function, class... Arguments>
+void GpuDevice::call(lowbit_status status, Function function, Arguments... arguments) const {
+  const Selected selected(*this);
+  check(LOWBIT_DEVICE_ERROR, selected.failure());
+  check(status, function(arguments...));
 }
 
 void* GpuDevice::allocate(uint64_t bytes) const {
-  const Selected selected(*this);
   void* memory = nullptr;
-  check(LOWBIT_OUT_OF_MEMORY, backend_.allocate(bytes, &memory));
+  call(LOWBIT_OUT_OF_MEMORY, backend_.allocate, bytes, &memory);
   return memory;
 }
 
 void GpuDevice::free(void* memory) const {
   const Selected selected(*this);
-  backend_.free(memory);
+  if (selected.failure() == nullptr) backend_.free(memory);
+}
+
+void* GpuDevice::allocate_async(uint64_t bytes, void* stream) const {
+  void* memory = nullptr;
+  call(LOWBIT_OUT_OF_MEMORY, backend_.allocate_async, gpu_.pool, bytes, stream, &memory);
+  return memory;
+}
+
+void GpuDevice::free_async(void* memory, void* stream) const {
+  call(LOWBIT_DEVICE_ERROR, backend_.free_async, gpu_.pool, memory, stream);
 }
 
 void GpuDevice::copy(void* to, const void* from, uint64_t bytes, void* stream) const {
-  const Selected selected(*this);
-  check(LOWBIT_DEVICE_ERROR, backend_.copy(to, from, bytes, stream));
+  call(LOWBIT_DEVICE_ERROR, backend_.copy, to, from, bytes, stream);
+}
+
+// A graph may be launched on any stream, so captured kernels report to the shared record.
+FaultRecord* GpuDevice::faults_of(void* stream) const {
+  uint64_t capture = 0;
+  if (!is_default_stream(stream)) check(LOWBIT_DEVICE_ERROR, backend_.capture_id(stream, &capture));
+  return gpu_.faults + (capture != 0 ? FaultSlots::kShared : fault_slots_.claim(stream));
 }
 
 void GpuDevice::synchronize(void* stream) const {
+  const int own = fault_slots_.find(stream);
+  const int count = fault_slots_.count();
+  FaultRecord records[Gpu::kFaultRecords];
+  copy(records, gpu_.faults, count * sizeof(FaultRecord), stream);
+  const FaultRecord clear;
+  FaultRecord first;
+  for (int slot = 0; slot < count; ++slot) {
+    const bool is_ours = slot == own || slot == FaultSlots::kShared || is_default_stream(stream);
+    if (!is_ours || records[slot].key == FaultRecord::kClear) continue;
+    copy(gpu_.faults + slot, &clear, sizeof clear, stream);
+    if (records[slot].key < first.key) first = records[slot];
+  }
+  if (first.key != FaultRecord::kClear) fail_with(first);
+}
+
+void GpuDevice::wait_all() const { call(LOWBIT_DEVICE_ERROR, backend_.wait_all); }
+
+uint64_t GpuDevice::capture_id(void* stream) const {
+  uint64_t id = 0;
+  call(LOWBIT_DEVICE_ERROR, backend_.capture_id, stream, &id);
+  return id;
+}
+
+void* GpuDevice::record_event(void* stream) const {
+  void* event = nullptr;
+  call(LOWBIT_DEVICE_ERROR, backend_.record_event, stream, &event);
+  return event;
+}
+
+void GpuDevice::wait_for_event(void* event, void* stream) const {
+  call(LOWBIT_DEVICE_ERROR, backend_.wait_for_event, event, stream);
+}
+
+bool GpuDevice::is_done(void* event) const {
+  bool is_done = false;
+  call(LOWBIT_DEVICE_ERROR, backend_.query_event, event, &is_done);
+  return is_done;
+}
+
+void GpuDevice::destroy_event(void* event) const {
   const Selected selected(*this);
-  FaultRecord record;
-  check(LOWBIT_DEVICE_ERROR, backend_.take_faults(gpu_, stream, &record));
-  if (record.key != FaultRecord::kClear) fail_with(record);
+  if (selected.failure() == nullptr) backend_.destroy_event(event);
 }
 
 void GpuDevice::check(lowbit_status status, const char* failure) const {
