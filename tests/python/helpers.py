@@ -89,6 +89,24 @@ def use_shim(vendor, monkeypatch):
     return vendor
 
 
+class Foreign:
+    """Another library's GPU tensor, which offers only DLPack."""
+
+    def __init__(self, array):
+        self.array, self.streams = array, []
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, stream, **options):
+        self.streams.append(stream)
+        return self.array.__dlpack__(stream=stream, **options)
+
+
+def on(device, *arrays):
+    return [lowbit.to_device(np.asarray(array), device) for array in arrays]
+
+
 def moved(value, device):
     if isinstance(value, list):
         return [moved(item, device) for item in value]

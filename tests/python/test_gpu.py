@@ -1,6 +1,5 @@
 """The GPU back ends through Python, on the shim."""
 
-import ctypes
 import gc
 import pickle
 import weakref
@@ -12,32 +11,16 @@ import lowbit
 from helpers import (
     EVERY_FORMAT,
     FORMATS,
+    Foreign,
     assert_product,
     assert_same_bits,
     assert_same_planes,
     narrow,
     normal,
+    on,
 )
-from lowbit import _dlpack
+from lowbit import _context, _dlpack
 from lowbit.cli import main
-
-
-class Foreign:
-    """Another library's GPU tensor, which offers only DLPack."""
-
-    def __init__(self, array):
-        self.array, self.streams = array, []
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, stream, **options):
-        self.streams.append(stream)
-        return self.array.__dlpack__(stream=stream, **options)
-
-
-def on(device, *arrays):
-    return [lowbit.to_device(np.asarray(array), device) for array in arrays]
 
 
 @pytest.mark.parametrize("format", EVERY_FORMAT)
@@ -73,18 +56,6 @@ def test_an_exported_array_lives_as_long_as_its_capsule(gpu):
     assert owner() is not None
     del capsule
     assert owner() is None
-
-
-def test_calls_go_on_the_given_stream(gpu):
-    (out,) = on(gpu, np.zeros((1, 32), np.float32))
-    q = lowbit.quantize(np.ones((1, 32), np.float32), "mx4").to(gpu)
-    shim, stream = ctypes.CDLL("libsimt.so"), ctypes.c_void_p()
-    shim._Z16simtStreamCreatePP10SimtStream(ctypes.byref(stream))
-    with lowbit.stream(stream.value):
-        lowbit.dequantize(q, out=out)
-    assert not out.numpy().any()  # the shim runs a stream's work only when it is waited for
-    with lowbit.stream(stream.value):
-        assert out.numpy().all()
 
 
 @pytest.mark.parametrize(
@@ -129,6 +100,19 @@ def test_many_mixed_tables_equal_the_cpus(gpu, mode):
         remap=on(gpu, remap) * len(tables),
     )
     np.testing.assert_allclose(found.numpy(), expected, rtol=0, atol=2e-6)
+
+
+def test_grouped_matmul_leaves_its_operands_on_the_device(gpu, monkeypatch):
+    q = lowbit.quantize(normal(3 * 8, 32), "int4").to(gpu)
+    x, ids = on(gpu, normal(2, 32), np.array([[0, 2], [1, -1]], np.int32))
+    calls = []
+    monkeypatch.setattr(_context, "run", lambda device, args: calls.append((str(device), args)))
+    y = lowbit.grouped_matmul(x, q, ids, expert_count=3)
+    ((device, args),) = calls
+    assert (device, y.device, y.shape) == (q.device, q.device, (2, 2, 8))
+    assert (args.x.data, args.ids.data, args.out.data) == (x.address, ids.address, y.address)
+    with pytest.raises(lowbit.Error, match=f"ids is on cpu, but must be on {gpu}:0"):
+        lowbit.grouped_matmul(x, q, [[0], [1]], expert_count=3)
 
 
 def test_operands_on_another_device_are_refused(gpu):

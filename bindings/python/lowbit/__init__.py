@@ -13,11 +13,12 @@ from lowbit._context import (
     trace,
 )
 from lowbit._device_array import DeviceArray
-from lowbit._devices import device_count, stream
+from lowbit._devices import device_count
 from lowbit._embedding import embedding, embedding_bag
 from lowbit._grouped import grouped_matmul
 from lowbit._matmul import matmul, prepack
 from lowbit._quantize import convert, dequantize, quantize
+from lowbit._streams import stream
 from lowbit._tensor import Tensor, formats, to_device, wrap
 
 __version__: str = _abi.library.lowbit_version().decode()

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from lowbit import _abi, _dlpack
 from lowbit._abi import Error
 from lowbit._device_array import DeviceArray
+from lowbit._device_memory import BorrowedMemory
 from lowbit._devices import CPU, Device
 
 Array = NDArray[Any]
@@ -41,11 +42,22 @@ def device_of(array: Buffer) -> Device:
 
 
 def as_array(name: str, source: object, device: Device | None = None) -> Buffer:
-    """With `device`, it must be there."""
+    """With `device`, it must be there. On a GPU, the current stream may read it from now on."""
     array = _as_array(name, source)
     if device is not None and device_of(array) != device:
         raise Error(f"{name} is on {device_of(array)}, but must be on {device}")
+    will_read(array)
     return array
+
+
+def will_read(array: Buffer) -> None:
+    if isinstance(array, DeviceArray):
+        array._memory.will_read()
+
+
+def will_write(array: Buffer) -> None:
+    if isinstance(array, DeviceArray):
+        array._memory.will_write()
 
 
 def _as_array(name: str, source: object) -> Buffer:
@@ -55,7 +67,9 @@ def _as_array(name: str, source: object) -> Buffer:
         return source
     if hasattr(source, "__dlpack__"):
         array, device = _dlpack.view(name, source, BFLOAT16)
-        return array if device == CPU else DeviceArray(array, device)
+        if device == CPU:
+            return array
+        return DeviceArray(array, device, BorrowedMemory(device, array, source))
     try:
         return np.asarray(memoryview(source) if isinstance(source, bytes) else source)
     except (TypeError, ValueError) as refusal:
@@ -98,7 +112,7 @@ def has_plain_rows(matrix: Buffer) -> bool:
 
 
 def address(array: Buffer) -> int:
-    return array.address if isinstance(array, DeviceArray) else array.ctypes.data
+    return array._address if isinstance(array, DeviceArray) else array.ctypes.data
 
 
 def dense(matrix: Buffer) -> _abi.Dense:
@@ -163,4 +177,5 @@ class Output:
         matrix = as_rows(array)
         if matrix.size > 0 and address(matrix) != address(array):
             raise Error("out's rows must be contiguous, and evenly spaced in rising order")
+        will_write(matrix)
         self.dense = dense(matrix)

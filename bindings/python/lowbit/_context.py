@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from lowbit import _abi, _devices
+from lowbit import _abi, _devices, _releases, _streams
 from lowbit._devices import CPU, Device
 
 _contexts: dict[Device, _abi.Handle] = {}
@@ -48,7 +48,10 @@ def load_tuning(path: str | os.PathLike[str] | None, device: str = "cpu") -> Non
         except (OSError, TypeError, ValueError) as refusal:
             raise _abi.Error(f"the tuning table cannot be read: {refusal}") from refusal
     which = _devices.parse(device)
-    synchronize(device)  # the old context's faults would be lost
+    if which != CPU:  # the old context's faults would be lost
+        context = current(which)
+        _abi.call("wait_all", context.pointer)
+        _abi.call("synchronize", context.pointer, None)
     _contexts[which] = _devices.make_context(which, get_num_threads() if which == CPU else 0, table)
     if which == CPU:
         _cpu_tuning_table = table
@@ -68,11 +71,15 @@ def kernels(device: str = "cpu") -> list[str]:
 
 
 def synchronize(device: str | None = None) -> None:
-    """Waits for the current stream of a GPU, or of each in use, and raises what its kernels met."""
+    """Waits for the current stream of a GPU, or of each in use, and raises what its kernels met.
+
+    The default stream also raises what the kernels of any other have met so far.
+    """
     for which in list(_contexts) if device is None else [_devices.parse(device)]:
         if which != CPU:
             context = current(which)
-            _abi.call("synchronize", context.pointer, _devices.current_stream())
+            _abi.call("synchronize", context.pointer, _streams.current().address)
+    _releases.collect()
 
 
 @contextmanager
@@ -97,9 +104,16 @@ def query(device: Device, args: _abi.Growable) -> _abi.Plan:
 
 
 def run(device: Device, args: _abi.Growable, *results: object) -> None:
-    if device != CPU and _devices.current_stream() is not None:
-        args.exec = args.exec or ctypes.pointer(_abi.Exec())
-        args.exec.contents.stream = _devices.current_stream()
+    """On a GPU, on the current stream."""
+    if device != CPU:
+        _releases.collect()
+        if (stream := _streams.current().address) is not None:
+            args.exec = args.exec or ctypes.pointer(_abi.Exec())
+            args.exec.contents.stream = stream
+    run_as_given(device, args, *results)
+
+
+def run_as_given(device: Device, args: _abi.Growable, *results: object) -> None:
     names = _traced.get()
     if names is not None:
         names.append(query(device, args).kernel.decode())

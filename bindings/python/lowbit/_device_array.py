@@ -2,54 +2,44 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lowbit import _abi, _context, _devices, _dlpack
+from lowbit import _abi, _context, _dlpack, _streams
 from lowbit._abi import Error
+from lowbit._device_memory import DeviceMemory, OwnMemory
 from lowbit._devices import Device
-
-
-class _Allocation:
-    def __init__(self, device: Device, size: int) -> None:
-        self._context, self.pointer = None, ctypes.c_void_p()
-        self._free = _abi.library.lowbit_free
-        self._context = _context.current(device)
-        _abi.call(
-            "alloc", self._context.pointer, _abi.integer("the size", size, 0, 2**63), self.pointer
-        )
-
-    def __del__(self) -> None:
-        if self._context is not None:
-            self._free(self._context.pointer, self.pointer)
 
 
 class DeviceArray:
     """An array on a GPU. Hand it to `torch.from_dlpack` or the like, or fetch it with `numpy()`."""
 
-    def __init__(self, layout: NDArray[Any], device: Device) -> None:
+    def __init__(
+        self, layout: NDArray[Any], device: Device, memory: DeviceMemory | None = None
+    ) -> None:
         # NumPy keeps the shape, strides and owner. Its address is the device's, so nothing may ever
         # read it, print it or copy it.
         self._layout = layout
         self._device = device
+        self._memory = memory or DeviceMemory(device)
 
     @classmethod
     def empty(cls, shape: tuple[int, ...], dtype: DTypeLike, device: Device) -> DeviceArray:
         kind = np.dtype(dtype)
-        memory = _Allocation(device, math.prod(shape) * kind.itemsize)
-        raw = _dlpack.array_at(memory, memory.pointer.value or 0, shape, None, f"=u{kind.itemsize}")
-        return cls(raw.view(kind), device)
+        memory = OwnMemory(device, math.prod(shape) * kind.itemsize)
+        raw = _dlpack.array_at(memory, memory.address, shape, None, f"=u{kind.itemsize}")
+        return cls(raw.view(kind), device, memory)
 
     @classmethod
     def copy_of(cls, array: NDArray[Any], device: Device) -> DeviceArray:
         if array.dtype.hasobject or array.itemsize not in (1, 2, 4, 8):
             raise Error(f"an array of {array.dtype} cannot go on a GPU")
         source, target = np.asarray(array, order="C"), cls.empty(array.shape, array.dtype, device)
-        target._copy(target.address, source.ctypes.data, source.nbytes)
+        target._copy(target._address, source.ctypes.data, source.nbytes)
+        target._memory.forget_uses()  # the copy has waited for the only one
         return target
 
     @property
@@ -58,6 +48,12 @@ class DeviceArray:
 
     @property
     def address(self) -> int:
+        """Where it starts. Work that is given this must itself wait for the array's stream."""
+        self._memory.is_shared = True
+        return self._address
+
+    @property
+    def _address(self) -> int:
         return int(self._layout.ctypes.data)
 
     @property
@@ -79,24 +75,29 @@ class DeviceArray:
             n for n in self.shape if n != 1
         ]:
             raise Error(f"a GPU array with strides {self.strides} must be made contiguous first")
-        return DeviceArray(self._layout.reshape(shape), self._device)
+        return DeviceArray(self._layout.reshape(shape), self._device, self._memory)
 
     def view(self, dtype: DTypeLike | None = None) -> DeviceArray:
-        return DeviceArray(self._layout.view(self.dtype if dtype is None else dtype), self._device)
+        layout = self._layout.view(self.dtype if dtype is None else dtype)
+        return DeviceArray(layout, self._device, self._memory)
 
     def numpy(self) -> NDArray[Any]:
-        """A copy in the host's memory. It waits for the stream, and raises what its kernels met."""
+        """A copy in the host's memory.
+
+        It waits for the current stream and for the work that wrote the array, and raises what their
+        kernels met.
+        """
         if min(self.strides, default=0) < 0:
             raise Error("a GPU array with negative strides cannot be fetched")
-        _context.synchronize(self.device)
+        self._memory.synchronize()
         last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
         span = np.empty(last + self.itemsize if self.size else 0, np.uint8)
-        self._copy(span.ctypes.data, self.address, span.nbytes)
+        self._copy(span.ctypes.data, self._address, span.nbytes)
         return np.ndarray(self.shape, self.dtype, span, 0, self.strides if self.size else None)
 
     def _copy(self, to: int, source: int, size: int) -> None:
         context = _context.current(self._device)
-        _abi.call("copy", context.pointer, to, source, size, _devices.current_stream())
+        _abi.call("copy", context.pointer, to, source, size, _streams.current().address)
 
     def __array__(self, *_: object, **__: object) -> NDArray[Any]:
         raise TypeError(f"this array is on {self.device}; fetch it with .numpy()")
@@ -122,6 +123,7 @@ class DeviceArray:
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a DeviceArray is only shared where it lies")
-        if stream not in (-1, _dlpack.stream_number(self._device)):
-            _context.synchronize(self.device)
+        if stream != -1:  # which asks for no wait
+            self._memory.order_before(_dlpack.stream_address(stream, self._device))
+        self._memory.is_shared = True
         return _dlpack.export(self._layout, self._device, max_version)

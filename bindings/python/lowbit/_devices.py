@@ -1,13 +1,10 @@
-"""Naming devices, making their contexts, and the stream that calls go on."""
+"""Naming devices, and making their contexts."""
 
 from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lowbit import _abi
 from lowbit._abi import Error
@@ -24,8 +21,6 @@ class Device(NamedTuple):
 
 
 CPU = Device("cpu")
-
-_stream: ContextVar[int | None] = ContextVar("lowbit_stream", default=None)
 
 
 def parse(device: object) -> Device:
@@ -57,18 +52,3 @@ def device_count(kind: str) -> int:
         if refusal.status != "LOWBIT_DEVICE_UNAVAILABLE":
             raise
     return count.value
-
-
-def current_stream() -> int | None:
-    return _stream.get()
-
-
-@contextmanager
-def stream(handle: Any) -> Iterator[None]:
-    """Puts this thread's GPU calls in the block on a stream: its address, or PyTorch's object."""
-    address = _abi.integer("the stream", getattr(handle, "cuda_stream", handle), 0, 2**64 - 1)
-    token = _stream.set(address or None)
-    try:
-        yield
-    finally:
-        _stream.reset(token)

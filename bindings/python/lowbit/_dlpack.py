@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowbit import _devices
+from lowbit import _abi, _streams
 from lowbit._abi import Error
 from lowbit._devices import CPU, Device
 
@@ -18,6 +18,7 @@ DEVICE_TYPES = {"cuda": 2, "rocm": 10}
 # Pinned memory is the CPU's, and managed memory the GPU's.
 _DEVICE_KINDS = {1: "cpu", 3: "cpu", 11: "cpu", 2: "cuda", 13: "cuda", 10: "rocm"}
 _NUMPY_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_DEFAULT_STREAMS = {"cuda": 1, "rocm": 0}
 _BFLOAT = 4
 _READ_ONLY = 1
 
@@ -91,7 +92,14 @@ def _device(name: str, device_type: int, number: int) -> Device:
 
 def stream_number(device: Device) -> int:
     """The current stream, in DLPack's terms."""
-    return _devices.current_stream() or (1 if device.kind == "cuda" else 0)
+    return _streams.current().address or _DEFAULT_STREAMS[device.kind]
+
+
+def stream_address(number: int | None, device: Device) -> int | None:
+    """The other way. None is the default stream, on both sides."""
+    if number is None or number in (0, _DEFAULT_STREAMS[device.kind]):
+        return None
+    return _abi.integer("the stream", number, 1, 2**64 - 1)
 
 
 def _capsule_of(name: str, source: Any) -> object:

@@ -47,6 +47,7 @@ def _run(
             or not counter.flags.writeable
         ):
             raise Error("skipped must be a writable array of one int64")
+        _arrays.will_write(counter)
         args.skipped = _arrays.dense(counter.reshape(1, 1))
     result: Array | Tensor
     if packed:
@@ -58,7 +59,7 @@ def _run(
         result = _tensor.destination(
             wanted, (math.prod(shape[:-1]), shape[-1]), out, device, _tensor.has_tensor_scale(table)
         )
-        args.packed_out = _tensor.handle_of("out", result).pointer
+        args.packed_out = _tensor.as_output("out", result)
     else:
         output = _arrays.Output(shape, dtype, out, device)
         result, args.out = output.array, output.dense
@@ -111,10 +112,10 @@ def embedding(
     With `bad_indices="skip"`, an index that names no row gives zeros rather than an error, and
     `skipped`, an array of one int64, is set to how many did.
     """
-    table = _tensor.handle_of("q", q)
+    table = _tensor.as_input("q", q)
     array = _arrays.index_input("indices", indices, _tensor.device_of("q", q))
     flat = _arrays.as_list(array)
-    args = _abi.EmbeddingArgs(table=table.pointer, indices=_arrays.dense(flat))
+    args = _abi.EmbeddingArgs(table=table, indices=_arrays.dense(flat))
     shape = (*array.shape, q.shape[1])
     return _run(args, shape, q, dtype, out, packed, bad_indices, skipped)
 
@@ -143,7 +144,7 @@ class _Features:
         count = len(self.tables)
         self.records = (_abi.Feature * count)()
         for record, table in zip(self.records, self.tables, strict=True):
-            record.table = _tensor.handle_of("a table", table).pointer
+            record.table = _tensor.as_input("a table", table)
         self.device: Device = _tensor.device_of("a table", self.tables[0])
         self._maps = [] if remap is None else self._set_maps(_for_each("remap", remap, count))
         if isinstance(padding_idx, list | tuple):

@@ -21,7 +21,7 @@ def _set_experts(
     if isinstance(experts, Tensor):
         if count is None:
             raise Error("the experts are stacked in one tensor, so expert_count must say how many")
-        args.stacked = _tensor.handle_of("experts", experts).pointer
+        args.stacked = _tensor.as_input("experts", experts)
         args.expert_count = _abi.integer("expert_count", count, 1, 2**30)
         if experts.shape[0] % args.expert_count != 0:
             raise Error(f"{count} experts cannot share {experts.shape[0]} rows equally")
@@ -30,7 +30,7 @@ def _set_experts(
         raise Error("experts must be a Tensor, or a list of one or more")
     if count is not None and count != len(experts):
         raise Error(f"expert_count is {count!r}, but the list has {len(experts)}")
-    handles = [_tensor.handle_of(f"experts[{i}]", q).pointer for i, q in enumerate(experts)]
+    handles = [_tensor.as_input(f"experts[{i}]", q) for i, q in enumerate(experts)]
     args.experts = (ctypes.c_void_p * len(handles))(*handles)
     args.expert_count = len(handles)
     return experts[0], experts[0].shape[0]

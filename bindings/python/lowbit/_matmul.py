@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from lowbit import _abi, _arrays, _context, _quantize, _tensor
 from lowbit._abi import Error
+from lowbit._arrays import Buffer
 from lowbit._tensor import Tensor
 
 ACTIVATIONS = {"float": 1, "int8": 2, "fp8": 3}
@@ -28,9 +29,19 @@ def prepack(q: Tensor) -> Tensor:
     The result serves `embedding` and `dequantize` too, so `q` need not be kept.
     """
     device = _tensor.device_of("q", q)
+    return prepack_into(q, _arrays.allocate((prepacked_bytes(q),), np.uint8, device))
+
+
+def prepacked_bytes(q: Tensor) -> int:
     args = _abi.PrepackArgs(tensor=_tensor.handle_of("q", q).pointer)
-    buffer = _arrays.allocate((_context.query(device, args).output_bytes,), np.uint8, device)
-    args.buffer, args.buffer_bytes = _arrays.address(buffer), buffer.nbytes
+    return int(_context.query(_tensor.device_of("q", q), args).output_bytes)
+
+
+def prepack_into(q: Tensor, buffer: Buffer) -> Tensor:
+    device = _tensor.device_of("q", q)
+    args = _abi.PrepackArgs(
+        tensor=_tensor.as_input("q", q), buffer=_arrays.address(buffer), buffer_bytes=buffer.nbytes
+    )
     handle = _abi.Handle("tensor")
     _context.run(device, args, handle.pointer)
     return Tensor(handle, q.format, q.shape, {"prepacked": buffer}, _tensor.has_tensor_scale(q))
@@ -60,7 +71,7 @@ def matmul(
     """
     device = _tensor.device_of("q", q)
     args = _abi.MatmulArgs(
-        weights=_tensor.handle_of("q", q).pointer,
+        weights=_tensor.as_input("q", q),
         activations=_abi.constant("activations", activations, ACTIVATIONS),
         scale_ub=_quantize.scale_bound(scale_ub),
         batch_invariant=bool(batch_invariant),
@@ -75,7 +86,7 @@ def matmul(
             and "fp8" in x.format
         ):
             args.activations = 0  # it names what x is already
-        leading, args.x_quantized = x.shape[:1], _tensor.handle_of("x", x).pointer
+        leading, args.x_quantized = x.shape[:1], _tensor.as_input("x", x)
     else:
         array = _arrays.float_input("x", x, device)
         if array.ndim == 0:

@@ -73,7 +73,7 @@ def quantize(
     tensor = _tensor.destination(format, matrix.shape, out, device, tensor_scale is not None)
     args = _abi.QuantizeArgs(
         x=_arrays.dense(matrix),
-        out=_tensor.handle_of("out", tensor).pointer,
+        out=_tensor.as_output("out", tensor),
         rounding=_abi.constant("rounding", rounding, ROUNDINGS),
         recipe=_abi.constant("recipe", recipe, RECIPES),
         seed=0 if seed is None else _abi.integer("seed", seed, 0, 2**64 - 1),
@@ -92,10 +92,10 @@ def quantize(
 
 def dequantize(q: Tensor, dtype: DTypeLike | None = None, out: object = None) -> Any:
     """Decodes a tensor to "float32" (the default), "float16" or "bfloat16", or into `out`."""
-    handle = _tensor.handle_of("q", q)
+    handle = _tensor.as_input("q", q)
     device = _tensor.device_of("q", q)
     output = _arrays.Output(q.shape, dtype, out, device)
-    _context.run(device, _abi.DequantizeArgs(tensor=handle.pointer, out=output.dense))
+    _context.run(device, _abi.DequantizeArgs(tensor=handle, out=output.dense))
     return output.array
 
 
@@ -112,13 +112,13 @@ def convert(
     If the format cannot hold them exactly, that is an error, unless `requantize` allows rounding
     them, with `search` as in `quantize`. NVFP4 keeps its tensor scale, or gets one in requantizing.
     """
-    handle, device = _tensor.handle_of("q", q), _tensor.device_of("q", q)
+    handle, device = _tensor.as_input("q", q), _tensor.device_of("q", q)
     is_nvfp4 = format is not None and _tensor.full_name(format, q.shape).startswith("nvfp4")
     scaled = _tensor.has_tensor_scale(q) if q.format.startswith("nvfp4") else bool(requantize)
     tensor = _tensor.destination(format, q.shape, out, device, is_nvfp4 and scaled)
     args = _abi.ConvertArgs(
-        tensor=handle.pointer,
-        out=_tensor.handle_of("out", tensor).pointer,
+        tensor=handle,
+        out=_tensor.as_output("out", tensor),
         requantize=bool(requantize),
         search=_abi.constant("search", search, SEARCHES),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import numbers
@@ -137,6 +138,22 @@ def handle_of(name: str, tensor: object) -> _abi.Handle:
     if not isinstance(tensor, Tensor):
         raise Error(f"{name} is a {type(tensor).__name__}, but must be a lowbit.Tensor")
     return tensor._handle
+
+
+def as_input(name: str, tensor: Any) -> ctypes.c_void_p:
+    """Its handle, for a call on the current stream that reads it."""
+    if device_of(name, tensor) != CPU:
+        for plane in tensor._planes.values():
+            _arrays.will_read(plane)
+    return handle_of(name, tensor).pointer
+
+
+def as_output(name: str, tensor: Any) -> ctypes.c_void_p:
+    """Its handle, for a call on the current stream that writes it."""
+    if device_of(name, tensor) != CPU:
+        for plane in tensor._planes.values():
+            _arrays.will_write(plane)
+    return handle_of(name, tensor).pointer
 
 
 class _Layout:
