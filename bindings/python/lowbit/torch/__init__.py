@@ -1,4 +1,4 @@
-"""lowbit in PyTorch, on a CPU: quantized modules, and tables that are sharded over processes."""
+"""lowbit in PyTorch: quantized modules, and tables that are sharded over processes."""
 
 from lowbit.torch._modules import Embedding, EmbeddingBag, Linear
 from lowbit.torch._quantize import quantize_

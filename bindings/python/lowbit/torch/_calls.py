@@ -15,11 +15,11 @@ import torch
 
 import lowbit
 from lowbit import _abi, _context, _tensor
-from lowbit._devices import CPU
+from lowbit._devices import CPU, Device
 from lowbit._embedding import POOLINGS
 from lowbit._matmul import ACTIVATIONS
+from lowbit.torch import _memory
 
-_HOST = torch.device("cpu")
 _DTYPES = {
     torch.float32: _abi.F32,
     torch.float16: _abi.F16,
@@ -29,11 +29,11 @@ _DTYPES = {
 }
 
 
-def _plain(name: str, tensor: torch.Tensor) -> torch.Tensor:
-    if not tensor.is_cpu or tensor.dtype not in _DTYPES:
-        raise lowbit.Error(
-            f"{name} is {tensor.dtype} on {tensor.device}, which lowbit.torch cannot take"
-        )
+def _plain(name: str, tensor: torch.Tensor, device: Device) -> torch.Tensor:
+    if tensor.dtype not in _DTYPES:
+        raise lowbit.Error(f"{name} is {tensor.dtype}, which lowbit.torch cannot take")
+    if not (tensor.is_cpu if device == CPU else _memory.device_of(tensor.device) == device):
+        raise lowbit.Error(f"{name} is on {tensor.device}, but the weights are on {device}")
     return tensor.contiguous()
 
 
@@ -50,9 +50,17 @@ def _exec_for(threads: int) -> _abi.Exec:
     return _abi.Exec(threads=threads)
 
 
-def _run(args: _abi.Growable) -> None:
-    args.exec = ctypes.pointer(_exec_for(torch.get_num_threads()))
-    _context.run(CPU, args)
+def _run(args: _abi.Growable, device: Device, out: torch.Tensor) -> None:
+    if device == CPU:
+        args.exec = ctypes.pointer(_exec_for(torch.get_num_threads()))
+        return _context.run(CPU, args)
+    execution = _abi.Exec(stream=torch.cuda.current_stream(out.device).cuda_stream)
+    args.exec = ctypes.pointer(execution)
+    if size := _context.query(device, args).workspace_bytes:
+        # PyTorch gives it out again only to later work on the same stream.
+        workspace = out.new_empty(size, dtype=torch.uint8)
+        execution.workspace, execution.workspace_bytes = workspace.data_ptr(), size
+    _context.run_as_given(device, args)
 
 
 def _codes_of(kind: Any) -> str:
@@ -73,16 +81,17 @@ _matmul.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
 def linear(
     x: torch.Tensor, bias: torch.Tensor | None, activations: str, q: lowbit.Tensor
 ) -> torch.Tensor:
-    x = _plain("x", x)
+    device = q._device
+    x = _plain("x", x, device)
     shape, dtype, n = x.shape, x.dtype, q.shape[0]
     if not shape:
         raise lowbit.Error(f"x is a scalar, but must have shape (..., {q.shape[1]})")
     leading, code = shape[:-1], _DTYPES[dtype]
     m = leading.numel()
-    out = torch.empty(*leading, n, dtype=dtype, device=_HOST)
+    out = torch.empty(*leading, n, dtype=dtype, device=x.device)
     bias_fields = _ABSENT
     if bias is not None:
-        bias = _plain("bias", bias)
+        bias = _plain("bias", bias, device)
         bias_fields = (bias.data_ptr(), bias.nbytes, 1, bias.numel(), 0, _DTYPES[bias.dtype], 0)
     args = _pack_matmul(
         _MATMUL_SIZE,
@@ -95,22 +104,21 @@ def linear(
         ACTIVATIONS.get(activations) or _abi.constant("activations", activations, ACTIVATIONS),
         *(0, 0, 0),
     )
-    context = _context.current()
-    # The usual way names a refusal's cause, and a traced call's kernel.
-    if _context.is_tracing() or _matmul(context.pointer, args, None) != 0:
-        _run(_abi.MatmulArgs.from_buffer_copy(args))
+    context = _context.current(device)
+    # The usual way gives a GPU its stream, and names a refusal's cause and a traced call's kernel.
+    if device != CPU or _context.is_tracing() or _matmul(context.pointer, args, None) != 0:
+        _run(_abi.MatmulArgs.from_buffer_copy(args), device, out)
     return out
 
 
 def embedding(indices: torch.Tensor, dtype: torch.dtype, q: lowbit.Tensor) -> torch.Tensor:
-    indices = _plain("indices", indices)
+    indices = _plain("indices", indices, q._device)
     out = indices.new_empty((*indices.shape, q.shape[1]), dtype=dtype)
     table = _tensor.handle_of("q", q).pointer
-    _run(
-        _abi.EmbeddingArgs(
-            table=table, indices=_list(indices), out=_dense(out, indices.numel(), q.shape[1])
-        )
+    args = _abi.EmbeddingArgs(
+        table=table, indices=_list(indices), out=_dense(out, indices.numel(), q.shape[1])
     )
+    _run(args, q._device, out)
     return out
 
 
@@ -124,7 +132,8 @@ def embedding_bag(
     dtype: torch.dtype,
     q: lowbit.Tensor,
 ) -> torch.Tensor:
-    indices, offsets = _plain("indices", indices), _plain("offsets", offsets)
+    device = q._device
+    indices, offsets = _plain("indices", indices, device), _plain("offsets", offsets, device)
     bags = max(offsets.numel() - include_last_offset, 0)
     out = indices.new_empty((bags, q.shape[1]), dtype=dtype)
     feature = _abi.Feature(
@@ -142,7 +151,7 @@ def embedding_bag(
         omit_last_offset=not include_last_offset,
     )
     if weights is not None:
-        weights = _plain("per_sample_weights", weights)
+        weights = _plain("per_sample_weights", weights, device)
         args.weights = _list(weights)
-    _run(args)
+    _run(args, device, out)
     return out

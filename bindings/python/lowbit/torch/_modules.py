@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import lowbit
-from lowbit._matmul import Activations
+from lowbit._matmul import Activations, usual_activations
 from lowbit.torch import _calls
 from lowbit.torch._weight import QuantizedWeight
 
@@ -27,13 +28,19 @@ def _is_watched(x: torch.Tensor) -> bool:
 
 
 class Linear(torch.nn.Module):
-    """x @ weight.T + bias, with `activations` as in `lowbit.matmul`. A bare Tensor is prepacked."""
+    """x @ weight.T + bias, with `activations` as in `lowbit.matmul`. A bare Tensor is prepacked.
+
+    With `activations=None` they are the fastest for the weights, on whichever device those are.
+    """
+
+    # What None last stood for. An older pickle has no such attribute, and keeps its activations.
+    _chosen_activations: Activations | None = None
 
     def __init__(
         self,
         weight: lowbit.Tensor | QuantizedWeight,
         bias: torch.Tensor | None = None,
-        activations: Activations = "float",
+        activations: Activations | None = "float",
     ) -> None:
         super().__init__()
         self.weight = _as_weight(weight, prepack=True)
@@ -41,7 +48,24 @@ class Linear(torch.nn.Module):
         is_bare = bias is not None and not isinstance(bias, torch.nn.Parameter)
         parameter: Any = torch.nn.Parameter(bias, requires_grad=False) if is_bare else bias  # type: ignore[arg-type]
         self.register_parameter("bias", parameter)
-        self.activations = activations
+        self.activations = activations or self._usual_activations()
+        self._chosen_activations = None if activations else self.activations
+
+    def _usual_activations(self) -> Activations:
+        return usual_activations(self.weight.format, self.weight.device.type)
+
+    def _follow_device(self) -> None:
+        if self.activations == self._chosen_activations:  # else they are the user's choice
+            self.activations = self._chosen_activations = self._usual_activations()
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._follow_device()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._follow_device()  # torch.load's map_location may have changed it
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         # Not as attributes, which torch.nn.Module finds only after a search has failed.
@@ -108,7 +132,7 @@ class EmbeddingBag(torch.nn.Module):
             raise lowbit.Error("input must be a list with offsets, or a matrix of bags without")
         has_last = self.include_last_offset and offsets is not None
         if offsets is None:
-            offsets = torch.arange(input.shape[0]) * input.shape[1]
+            offsets = torch.arange(input.shape[0], device=input.device) * input.shape[1]
         weights = per_sample_weights
         if weights is not None and weights.requires_grad and torch.is_grad_enabled():
             raise lowbit.Error("per_sample_weights wants a gradient, which lowbit cannot give")

@@ -14,7 +14,7 @@ import torch
 
 import lowbit
 from lowbit import _abi
-from lowbit.torch import _calls
+from lowbit.torch import _calls, _memory
 
 WEIGHTS = (
     "Tensor data, Tensor? scales, Tensor? zeros, Tensor? tensor_scale,"
@@ -28,8 +28,7 @@ _library = torch.library.Library("lowbit", "DEF")  # type: ignore[no-untyped-cal
 def wrap(*weights: Any) -> lowbit.Tensor:
     *planes, format, rows, cols = weights
     if planes[0].ndim == 2:
-        named = zip(_abi.PLANE_ROLES, planes, strict=True)
-        return lowbit.wrap(format, (rows, cols), **dict(named))
+        return _memory.wrap(format, (rows, cols), dict(zip(_abi.PLANE_ROLES, planes, strict=True)))
     q = prepacked.get(planes[0].data_ptr())
     if q is None or (q.format, q.shape) != (format, (rows, cols)):
         raise lowbit.Error("prepacked weights cannot be copied or saved; export with prepack=False")
@@ -50,10 +49,11 @@ def _define(
 
     library: Any = _library
     library.define(f"{name}({arguments}, {WEIGHTS}) -> Tensor")
-    library.impl(name, run, "CPU")
     # ExecuTorch swaps each operator for this twin, which bindings/executorch implements.
     library.define(f"{name}.out({arguments}, {WEIGHTS}, *, Tensor(a!) out) -> Tensor(a!)")
-    library.impl(f"{name}.out", run_into, "CPU")
+    for backend in ("CPU", "CUDA"):
+        library.impl(name, run, backend)
+        library.impl(f"{name}.out", run_into, backend)
     torch.library.register_fake(
         f"lowbit::{name}", lambda *given: empty(*given[:-7], given[-2:]), lib=library
     )
@@ -95,7 +95,7 @@ def _linear_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | 
     for_x = for_bias = None
     if ctx.needs_input_grad[0]:
         for_x = gradient @ torch.ops.lowbit.embedding(
-            torch.arange(rows), gradient.dtype, *ctx.weights
+            torch.arange(rows, device=gradient.device), gradient.dtype, *ctx.weights
         )
     if ctx.needs_input_grad[1]:
         for_bias = gradient.reshape(-1, rows).sum(0)

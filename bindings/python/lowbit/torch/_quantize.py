@@ -11,7 +11,7 @@ from torch import nn
 
 import lowbit
 from lowbit import _tensor
-from lowbit._matmul import Activations, usual_activations
+from lowbit._matmul import Activations
 from lowbit.torch._modules import Embedding, EmbeddingBag, Linear
 from lowbit.torch._weight import QuantizedWeight
 
@@ -35,7 +35,9 @@ def _is_table(module: Any) -> bool:
     return type(module) in (nn.Embedding, nn.EmbeddingBag) and module.max_norm is None
 
 
-def _replacement(module: Any, weight: QuantizedWeight, activations: Activations) -> nn.Module:
+def _replacement(
+    module: Any, weight: QuantizedWeight, activations: Activations | None
+) -> nn.Module:
     if _is_linear(module):
         return Linear(weight, module.bias, activations)
     if isinstance(module, nn.Embedding):
@@ -68,8 +70,9 @@ def quantize_(
     out. `filter_fn(module, name)` may leave layers out, and those whose shape the format cannot
     hold are left with a warning. If anything is refused, the model is as it was.
 
-    `activations` defaults to the fastest: "int8", or "fp8" for FP8 weights. Export needs
-    `prepack=False`. Other options go to `lowbit.quantize`.
+    `activations` defaults to the fastest: "fp8" for FP8 weights, and otherwise "int8" while the
+    model is on a CPU and "float" while it is on a GPU. Export needs `prepack=False`. Other
+    options go to `lowbit.quantize`.
     """
     format = _tensor.full_name(format, (0, 0))
     if _is_linear(model) or _is_table(model):
@@ -104,16 +107,13 @@ def quantize_(
             misfits.append(f"{key} {list(values.shape)}")
             continue
         try:
-            q = lowbit.quantize(values, format, **options)
-            weight = QuantizedWeight(q, prepack and any(map(_is_linear, users.values()))).to(
-                values.dtype
-            )
+            # On the CPU, which has every option, and refuses a bad value at once.
+            q = lowbit.quantize(values.cpu() if values.is_cuda else values, format, **options)
+            weight = QuantizedWeight(q, prepack and any(map(_is_linear, users.values())))
+            weight.to(values.device, values.dtype)
         except lowbit.Error as refusal:
             raise lowbit.Error(f"{key}: {refusal}", refusal.status, refusal.position) from None
-        made = {
-            m: _replacement(m, weight, activations or usual_activations(format))
-            for m in users.values()
-        }
+        made = {m: _replacement(m, weight, activations) for m in users.values()}
         for key, module in users.items():
             replacements[key.removesuffix(".weight")] = made[module].train(module.training)
     if misfits:
