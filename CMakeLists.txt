@@ -22,6 +22,7 @@ endif()
 option(LOWBIT_ONEDNN "Build the oneDNN module, if oneDNN is found" ${PROJECT_IS_TOP_LEVEL})
 option(LOWBIT_CUDA "Build the CUDA module, if nvcc is found" ${wants_cuda})
 option(LOWBIT_ROCM "Build the ROCm module, if HIP and a clang for it are found" ${wants_rocm})
+option(LOWBIT_FEW_READERS "For checks: compile GPU kernels for one format of each kind" OFF)
 option(LOWBIT_GPU_CHECK "Build the programs that check and time a real GPU" OFF)
 set(LOWBIT_WITHOUT_ISAS "" CACHE STRING
   "Leave out these, of avx_vnni, avx512, avx512_vnni, avx512_bf16, amx, dotprod and i8mm")

@@ -1,17 +1,33 @@
 # The GPU modules. Both compile the same kernels, each with its own platform header.
 
-set(lowbit_gpu_sources
-  kernels/gpu/embedding/bags.cpp
+# The slowest to compile come first. Those of the second list depend on the chip's matrix cores, or
+# name its vendor.
+set(lowbit_gpu_portable_sources
   kernels/gpu/embedding/decode.cpp
+  kernels/gpu/matmul/matvec.cpp
+  kernels/gpu/embedding/bags.cpp
+  kernels/gpu/codecs/prepack.cpp
+  kernels/gpu/codecs/quantize.cpp
+  kernels/gpu/codecs/quantize_tuned.cpp
+  kernels/gpu/embedding/lookup.cpp
+  kernels/gpu/embedding/rows.cpp
   kernels/gpu/matmul/gemm.cpp
   kernels/gpu/matmul/gemm_f32.cpp
+  kernels/gpu/matmul/pieces.cpp
+  kernels/gpu/matmul/routing.cpp
+  kernels/gpu/readers/source.cpp)
+set(lowbit_gpu_chip_sources
   kernels/gpu/matmul/gemm_fp8.cpp
+  kernels/gpu/matmul/gemm_slabs.cpp
   kernels/gpu/matmul/gemm_weight_only.cpp
-  kernels/gpu/embedding/lookup.cpp
   kernels/gpu/common/lists.cpp
-  kernels/gpu/common/module.cpp
-  kernels/gpu/codecs/quantize.cpp
-  kernels/gpu/embedding/rows.cpp)
+  kernels/gpu/common/module.cpp)
+set(lowbit_gpu_sources ${lowbit_gpu_portable_sources} ${lowbit_gpu_chip_sources})
+
+set(lowbit_gpu_definitions "")
+if(LOWBIT_FEW_READERS)
+  set(lowbit_gpu_definitions -DLOWBIT_FEW_READERS)
+endif()
 
 # CMake's own support for these languages needs a complete vendor installation, and a recent CMake
 # for C++20. A command for each file needs neither. Sets `objects`.
@@ -25,7 +41,7 @@ function(lowbit_compile_for_gpu name)
       DEPENDS ${PROJECT_SOURCE_DIR}/${source} COMMENT "Compiling ${source} for ${name}"
       COMMAND ${ARGN} -std=c++20 -O3 -DNDEBUG -I${PROJECT_SOURCE_DIR} -I${PROJECT_BINARY_DIR}/generated
         "-DLOWBIT_GPU_PLATFORM=\"kernels/gpu/${name}/platform.h\""
-        -MD -MF ${object}.d -c ${PROJECT_SOURCE_DIR}/${source} -o ${object})
+        ${lowbit_gpu_definitions} -MD -MF ${object}.d -c ${PROJECT_SOURCE_DIR}/${source} -o ${object})
     list(APPEND objects ${object})
   endforeach()
   set(objects ${objects} PARENT_SCOPE)

@@ -52,11 +52,7 @@ void multiply(const Bench& bench, const char* format, const Input& input, int64_
                                ", T = " + std::to_string(tokens) + " of " + input.name,
                            chosen_bytes + int64_t(args.x.bytes + args.out.bytes),
                            {}};
-  try {
-    bench.run(problem, kGrouped.entrants(bench.gpu, copies, {result}));
-  } catch (const Refusal& refusal) {
-    bench.report.add_refusal(problem, refusal.what());
-  }
+  bench.run(problem, kGrouped.entrants(bench.gpu, copies, {result}));
 }
 
 }  // namespace

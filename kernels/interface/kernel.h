@@ -69,6 +69,7 @@ enum class SumOrder {
   kFp8Lanes,
   kFp8Bytes,
   kMatrixCoreFp8,
+  kWideCoreFp8,
   kMatrixCoreFp8Blocks,
   kMatrixCoreSlabs,
   kMatrixCorePieces,

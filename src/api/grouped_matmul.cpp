@@ -57,7 +57,6 @@ int64_t read_experts(const Call& call, const lowbit_grouped_matmul_args& args, G
 
 void grouped_matmul(Call& call, const lowbit_grouped_matmul_args& args) {
   require_zero(args.reserved, "args");
-  if (call.on_gpu()) fail(LOWBIT_UNSUPPORTED, "it runs only on a CPU");
   GroupedProblem p = {};
   MatmulProblem& whole = p.whole;
   whole.batch_invariant = read_flag(args.batch_invariant, "batch_invariant");
@@ -85,6 +84,10 @@ void grouped_matmul(Call& call, const lowbit_grouped_matmul_args& args) {
   if (!is_absent(args.bias)) {
     whole.bias = call.input("bias", args.bias);
     require_shape("bias", whole.bias, p.experts, n);
+  }
+  if (call.on_gpu()) {
+    call.run(p);
+    return;
   }
   const GroupedPlan plan(p, call.registry(), call.exec().kernel);
   call.run_on_cpu(plan.summary(), [&](const Executor& executor, uint8_t* workspace) {

@@ -69,13 +69,15 @@ void matmul(Call& call, const lowbit_matmul_args& args) {
 Matrix prepack(Call& call, const lowbit_prepack_args& args) {
   if (call.exec().slice_count != 0) fail(LOWBIT_UNSUPPORTED, "it cannot be run in slices");
   const Matrix& source = require(args.tensor, "tensor")->matrix;
-  Matrix target = lay_out_prepacked(source, call.registry().fastest_packing(source));
+  const Device device = call.context().placement.device;
+  Matrix target = lay_out_prepacked(source, call.registry().fastest_packing(source, device));
+  const bool is_rearranged = target.packing != Packing::kSource;
+  target.prepacked = is_rearranged || !call.on_gpu();  // there a mere copy is tuned as its source
 
-  target.prepacked = !call.on_gpu();  // there it is only a copy, and is tuned as its source
-
-  // Tiles are read by the cache line, so the buffer has room to start on one.
+  // Tiles are read by the cache line, and slabs by the packet, so the buffer has room to align
+  // them.
   const int64_t bytes = total_bytes(target);
-  const int64_t slack = is_tiled(target) ? kWorkspaceAlignment - 1 : 0;
+  const int64_t slack = is_rearranged ? kWorkspaceAlignment - 1 : 0;
   uint8_t* start = call.output("buffer", args.buffer, args.buffer_bytes, bytes + slack);
   call.input("tensor", args.tensor);
   if (!call.is_query())

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/formats/rules.h"
+#include "kernels/formats/slabs.h"
 #include "kernels/formats/tiles.h"
 #include "src/format/name.h"
 #include "src/format/sizes.h"
@@ -80,19 +81,22 @@ Matrix lay_out_prepacked(const Matrix& source, Packing packing) {
   Matrix target = lay_out(source.format, source.rows, source.cols);
   if (source.outer.rows > 0) target.outer = kTensorScale;
   if (packing == Packing::kSource) return target;
-  // Each panel starts on a cache line.
-  const int64_t bytes =
-      PanelLayout(target).step_at(ceil_div(source.cols, kStepCols), source.groups - 1);
+  // A panel of tiles starts on a cache line, and one of slabs on a packet.
+  const int64_t bytes = packing == Packing::kSlabs
+                            ? ceil_div(source.cols, kSlabCols) * SlabLayout(target).bytes
+                            : round_up(PanelLayout(target).step_at(ceil_div(source.cols, kStepCols),
+                                                                   source.groups - 1),
+                                       kTileBytes);
   target.packing = packing;
-  target.data = gapless(ceil_div(source.rows, kPanelRows), round_up(bytes, kTileBytes));
+  target.data = gapless(ceil_div(source.rows, kPanelRows), bytes);
   target.scales = target.zeros = {};
   return target;
 }
 
-bool is_worth_tiling(const Matrix& matrix) {
-  if (!suits_tiles(matrix)) return false;
+bool is_worth_packing(const Matrix& matrix, Packing packing) {
+  if (packing == Packing::kSlabs ? !suits_slabs(matrix) : !suits_tiles(matrix)) return false;
   const int64_t bytes = total_bytes(lay_out(matrix.format, matrix.rows, matrix.cols));
-  return total_bytes(lay_out_prepacked(matrix, Packing::kTiles)) + kTileBytes <= bytes + bytes / 10;
+  return total_bytes(lay_out_prepacked(matrix, packing)) + kTileBytes <= bytes + bytes / 10;
 }
 
 }  // namespace lowbit

@@ -15,8 +15,8 @@ Matrix lay_out(const Format& format, int64_t rows, int64_t cols);
 // The element type of a plane, counted as in kPlanes; kNone if the format has no such plane.
 DType plane_dtype(const Format& format, int plane);
 
-// Whether tiles can hold a tensor as it is, in at most a tenth more than its own bytes.
-bool is_worth_tiling(const Matrix& matrix);
+// Whether tiles, or slabs, can hold a tensor as it is, in at most a tenth more than its own bytes.
+bool is_worth_packing(const Matrix& matrix, Packing packing);
 
 // The same tensor in a prepacked layout, or in its own with the gaps closed. It has no data yet.
 Matrix lay_out_prepacked(const Matrix& source, Packing packing);

@@ -53,9 +53,10 @@ const char* Registry::kernel_name(int64_t index) const {
   return found;
 }
 
-Packing Registry::fastest_packing(const Matrix& matrix) const {
-  return (isas_ & (kAvx2 | kNeon)) != 0 && is_worth_tiling(matrix) ? Packing::kTiles
-                                                                   : matrix.packing;
+Packing Registry::fastest_packing(const Matrix& matrix, Device device) const {
+  if (device == Device::kCpu && (isas_ & (kAvx2 | kNeon)) == 0) return matrix.packing;
+  const Packing packing = device == Device::kCpu ? Packing::kTiles : Packing::kSlabs;
+  return is_worth_packing(matrix, packing) ? packing : matrix.packing;
 }
 
 std::string_view Registry::asked_for(const MatmulProblem& problem, const char* forced) const {

@@ -34,7 +34,7 @@ class Registry {
   const char* kernel_name(int64_t index) const;
 
   // The layout that prepack should give a tensor.
-  Packing fastest_packing(const Matrix& matrix) const;
+  Packing fastest_packing(const Matrix& matrix, Device device) const;
 
   IsaMask isas() const { return isas_; }
 
@@ -59,14 +59,16 @@ class Registry {
     return (kernel.needs & ~isas_) == 0;
   }
 
+  static bool is_batch_invariant(const MatmulProblem& p) { return p.batch_invariant; }
+  static bool is_batch_invariant(const GroupedProblem& p) { return p.whole.batch_invariant; }
+  static bool is_batch_invariant(const auto& /*other problem*/) { return false; }
+
   // Availability comes first, since a kernel's own functions may use its instructions.
   template <class Problem>
   const char* why_not(const Kernel<Problem>& kernel, const Problem& problem) const {
     if (!can_run(kernel)) return "the device, or max_isa, lacks what it needs";
-    if constexpr (requires { problem.batch_invariant; }) {
-      if (problem.batch_invariant && kernel.order == SumOrder::kUnpromised) {
-        return "its sums depend on the batch";
-      }
+    if (is_batch_invariant(problem) && kernel.order == SumOrder::kUnpromised) {
+      return "its sums depend on the batch";
     }
     return kernel.why_not != nullptr ? kernel.why_not(problem) : nullptr;
   }

@@ -28,7 +28,7 @@ struct Shape {
 };
 
 // Aligned and not, ragged and not, tiny, one tile and several, and long enough to split.
-constexpr Shape kShapes[] = {{3, 32, 1280, DType::kF16, 0},  {132, 144, 96, DType::kBF16, 0},
+constexpr Shape kShapes[] = {{3, 32, 1280, DType::kF16, 0},  {132, 144, 128, DType::kBF16, 0},
                              {18, 60, 224, DType::kF32, 0},  {20, 12, 32, DType::kF32, 0},
                              {5, 44, 1061, DType::kBF16, 3}, {1, 16, 4352, DType::kF32, 4}};
 
@@ -119,18 +119,19 @@ Call embedding(Trial& trial, const Packed& table, const Shape& shape, bool stays
 }
 
 // The table, and then a narrow one for as many more features as the shape has rows of x, up to 17.
+// With few features, the bags are long.
 Call embedding_bag(Trial& trial, const Packed& table, const Shape& shape) {
   constexpr int64_t kBatch = 3;
   const Packed narrow = trial.random(parse_format("fbgemm"), shape.rows, 24);
   const int64_t count = 1 + min<int64_t>(shape.m, 17);
   std::vector<int64_t> starts = {0};
   for (int64_t bag = 0; bag < count * kBatch; ++bag)
-    starts.push_back(starts.back() + (bag + 2) * 5 % 11);
+    starts.push_back(starts.back() + (bag + 2) * 5 % 11 * (shape.m == 1 ? 15 : 1));
   const Plain offsets = trial.list(DType::kI64, starts);
   const Plain indices = trial.list(DType::kI32, some_rows(starts.back(), shape.rows, true));
   const Plain weights = trial.random(shape.dtype, 1, indices.cols);
   const Plain out = trial.plain(DType::kF32, kBatch, shape.cols + (count - 1) * 24);
-  trial.allow(out, 1e-5F);
+  trial.allow(out, shape.m == 1 ? 1e-4F : 1e-5F);
   return [=](Side& side, lowbit_error* error) {
     std::vector<lowbit_feature> features(count, {side(narrow), {}, 0, 0, 0});
     features[0].table = side(table);
@@ -158,23 +159,50 @@ Call prepack(Trial& trial, const Packed& tensor, const Shape& shape) {
   };
 }
 
-Call matmul(Trial& trial, const Packed& weights, const Shape& shape, bool rounds) {
+float product_tolerance(const Shape& shape) { return 5e-3F * std::sqrt(float(shape.cols)); }
+
+// The first variant has float activations. The second rounds them, and the third, of FP8 alone,
+// also has a 16-bit output and no bias, which is how a vendor's library writes it.
+Call matmul(Trial& trial, const Packed& weights, const Shape& shape, int variant) {
   const bool is_fp8 = has_fp8_elements(weights.layout.format);
+  if (variant == 2 && (!is_fp8 || shape.dtype == DType::kF32)) return {};
   const Plain x = trial.random(shape.dtype, shape.m, shape.cols);
   const Plain bias = trial.random(shape.dtype, 1, shape.rows);
   const Plain buffer = prepack_buffer(trial, weights, shape.dtype != DType::kF32);
-  const Plain out = trial.plain(DType::kF32, shape.m, shape.rows);
-  trial.allow(out, 5e-3F * std::sqrt(float(shape.cols)));
+  const Plain out = trial.plain(variant == 2 ? shape.dtype : DType::kF32, shape.m, shape.rows);
+  trial.allow(out, (variant == 2 ? 3.0F : 1.0F) * product_tolerance(shape));
   return [=](Side& side, lowbit_error* error) {
     return with_prepacked(side, weights, buffer, nullptr, error, [&](const lowbit_tensor* packed) {
       auto args = args_on<lowbit_matmul_args>(side);
       args.x = side(x);
       args.weights = packed;
-      if (shape.m != 3) args.bias = side(bias);
+      if (shape.m != 3 && variant != 2) args.bias = side(bias);
       args.out = side(out);
-      if (rounds) args.activations = is_fp8 ? LOWBIT_ACTIVATIONS_FP8 : LOWBIT_ACTIVATIONS_INT8;
+      if (variant > 0) args.activations = is_fp8 ? LOWBIT_ACTIVATIONS_FP8 : LOWBIT_ACTIVATIONS_INT8;
       return lowbit_matmul(side.context(), &args, error);
     });
+  };
+}
+
+// A token for each row of x, up to 20, and each chooses two of four experts.
+Call grouped_matmul(Trial& trial, const Packed& stacked, const Shape& shape, bool rounds) {
+  constexpr int64_t kExperts = 4;
+  const bool is_fp8 = has_fp8_elements(stacked.layout.format);
+  const Plain x = trial.random(shape.dtype, min<int64_t>(shape.m, 20), shape.cols);
+  Plain ids = trial.list(DType::kI32, some_rows(2 * x.rows, kExperts, true));
+  ids.rows = x.rows;
+  ids.cols = 2;
+  const Plain out = trial.plain(DType::kF32, 2 * x.rows, shape.rows / kExperts);
+  trial.allow(out, product_tolerance(shape));
+  return [=](Side& side, lowbit_error* error) {
+    auto args = args_on<lowbit_grouped_matmul_args>(side);
+    args.x = side(x);
+    args.ids = side(ids);
+    args.stacked = side(stacked);
+    args.expert_count = kExperts;
+    args.out = side(out);
+    if (rounds) args.activations = is_fp8 ? LOWBIT_ACTIVATIONS_FP8 : LOWBIT_ACTIVATIONS_INT8;
+    return lowbit_grouped_matmul(side.context(), &args, error);
   };
 }
 
@@ -182,7 +210,9 @@ Call matmul(Trial& trial, const Packed& weights, const Shape& shape, bool rounds
 Call call_for(std::string_view operation, Trial& trial, const Format& format, const Shape& shape,
               int variant) {
   const bool moves_rows = operation == "update" || operation == "packed_embedding";
-  if ((variant > 0 && operation != "matmul") ||
+  if (variant >= (operation == "matmul"           ? 3
+                  : operation == "grouped_matmul" ? 2
+                                                  : 1) ||
       (moves_rows && shares_parameters(lay_out(format, shape.rows, 0))))
     return {};
   if (operation == "quantize" || operation == "update")
@@ -192,7 +222,8 @@ Call call_for(std::string_view operation, Trial& trial, const Format& format, co
   if (operation == "convert") return convert(trial, tensor, shape);
   if (operation == "embedding_bag") return embedding_bag(trial, tensor, shape);
   if (operation == "prepack") return prepack(trial, tensor, shape);
-  if (operation == "matmul") return matmul(trial, tensor, shape, variant > 0);
+  if (operation == "matmul") return matmul(trial, tensor, shape, variant);
+  if (operation == "grouped_matmul") return grouped_matmul(trial, tensor, shape, variant > 0);
   return embedding(trial, tensor, shape, moves_rows);
 }
 
@@ -205,7 +236,7 @@ int64_t check_kernel(lowbit_context* context, lowbit_context* reference, const c
     const Format format = parse_format(name.c_str());
     for (const Shape& shape : kShapes) {
       if (why_not_shape(format, shape.rows, shape.cols) != nullptr) continue;
-      for (int variant = 0; variant < 2; ++variant) {
+      for (int variant = 0; variant < 3; ++variant) {
         try {
           Trial trial(reference, shape.skew);
           const Call call = call_for(operation, trial, format, shape, variant);

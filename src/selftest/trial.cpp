@@ -108,14 +108,13 @@ bool Trial::compare(lowbit_context* context, const char* kernel, const Call& cal
 
 void Trial::check_same(std::vector<uint8_t>& found, const std::vector<uint8_t>& expected) const {
   for (int64_t i = 0; i < approximate_.rows * approximate_.cols; ++i) {
-    const int64_t at = approximate_.offset + i * int64_t{sizeof(float)};
-    const auto value = load<float>(&found[at]);
-    const auto exact = load<float>(&expected[at]);
+    const float value = load_float(approximate_.dtype, &found[approximate_.offset], i);
+    const float exact = load_float(approximate_.dtype, &expected[approximate_.offset], i);
     if (!(abs(value - exact) <= tolerance_)) {
       fail(LOWBIT_INTERNAL, "out[%lld, %lld] is %g, but the reference gives %g",
            ll(i / approximate_.cols), ll(i % approximate_.cols), double(value), double(exact));
     }
-    store(&found[at], exact);
+    store_float(approximate_.dtype, &found[approximate_.offset], i, exact);
   }
   std::copy_n(expected.begin() + ignored_offset_, ignored_bytes_, found.begin() + ignored_offset_);
   const auto [ours, theirs] = std::mismatch(found.begin(), found.end(), expected.begin());

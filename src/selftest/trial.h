@@ -58,7 +58,7 @@ class Trial {
   Packed packed(const Format& format, int64_t rows, int64_t cols);
   Packed random(const Format& format, int64_t rows, int64_t cols);
 
-  // What may differ: an f32 output by at most `tolerance`, and bytes whose layout is private.
+  // What may differ: an output of floats by at most `tolerance`, and bytes whose layout is private.
   void allow(const Plain& out, float tolerance);
   void ignore(int64_t offset, int64_t bytes);
 

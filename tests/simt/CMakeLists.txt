@@ -2,24 +2,34 @@
 # and lie in folders of their own, so only a test that names one can load them.
 find_package(Boost REQUIRED COMPONENTS context)
 
-add_library(simt SHARED block.cpp instructions.cpp runtime.cpp)
+add_library(simt SHARED block.cpp copies.cpp instructions.cpp runtime.cpp)
 target_link_libraries(simt PRIVATE lowbit_options Boost::context)
 # The emulated instructions are most of the time, and are not what is being checked.
 set_source_files_properties(instructions.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 
 option(LOWBIT_ONE_SHIM "Build one chip's shim, with a shorter list of tests" OFF)
 
-list(TRANSFORM lowbit_gpu_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+function(compile_as target number)
+  target_link_libraries(${target} PRIVATE lowbit_options simt)
+  target_compile_definitions(${target} PRIVATE LOWBIT_QUICK_COMPILE ${lowbit_gpu_definitions}
+    LOWBIT_GPU_PLATFORM="tests/simt/platform.h" LOWBIT_SIMT_CHIP=${number})
+  target_compile_options(${target} PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+endfunction()
+
+# Every chip's module has these same objects, and runs them with its own width of wave.
+list(TRANSFORM lowbit_gpu_portable_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+add_library(simt_portable OBJECT ${sources})
+compile_as(simt_portable 89)
+
+list(TRANSFORM lowbit_gpu_chip_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
 
 function(add_chip chip number vendor)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${chip})
-  add_library(simt_${chip} MODULE ${sources})
-  target_link_libraries(simt_${chip} PRIVATE lowbit_options simt)
-  target_compile_definitions(simt_${chip} PRIVATE
-    LOWBIT_GPU_PLATFORM="tests/simt/platform.h" LOWBIT_SIMT_CHIP=${number})
-  target_compile_options(simt_${chip} PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_library(simt_${chip} MODULE chip.cpp ${sources} $<TARGET_OBJECTS:simt_portable>)
+  compile_as(simt_${chip} ${number})
   set_target_properties(simt_${chip} PROPERTIES OUTPUT_NAME lowbit_${vendor}
-    LIBRARY_OUTPUT_DIRECTORY ${folder} CXX_VISIBILITY_PRESET hidden)
+    LIBRARY_OUTPUT_DIRECTORY ${folder})
   add_test(NAME ${chip}_kernels COMMAND unit_tests --gtest_brief=1 --gtest_filter=${ARGN})
   add_test(NAME ${chip}_capture COMMAND simt_check ${vendor} capture)
   set_tests_properties(${chip}_kernels ${chip}_capture PROPERTIES LABELS simt

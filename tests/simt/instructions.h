@@ -18,7 +18,8 @@ struct Position {
 // A slot counts a lane's elements through its registers, from the lowest bits of the first.
 struct Layout {
   int lanes;
-  int n;  // D is 16 x n
+  int m;  // D is m x n
+  int n;
   int k;
   int element_bits;
   int a_slots;
@@ -32,6 +33,7 @@ extern const Layout kMmaM16n8k16;
 extern const Layout kMmaM16n8k32;
 extern const Layout kMfma16x16x16;
 extern const Layout kMfma16x16x32;
+extern const Layout kMfma32x32x16;
 extern const Layout kWmma16x16x16;
 
 enum class Element { kF16, kBF16, kE4m3, kE4m3Fnuz };

@@ -19,7 +19,8 @@ TEST(Shim, LayoutsMatchTheVendorsTables) {
        {std::pair{"nv_mma_m16n8k16_f16", &simt::kMmaM16n8k16},
         {"nv_mma_m16n8k32_e4m3", &simt::kMmaM16n8k32},
         {"amd_cdna3_v_mfma_f32_16x16x16_f16", &simt::kMfma16x16x16},
-        {"amd_cdna3_v_mfma_f32_16x16x32_fp8_fp8", &simt::kMfma16x16x32}}) {
+        {"amd_cdna3_v_mfma_f32_16x16x32_fp8_fp8", &simt::kMfma16x16x32},
+        {"amd_cdna3_v_mfma_f32_32x32x16_fp8_fp8", &simt::kMfma32x32x16}}) {
     std::ifstream table(std::string(folder) + "/" + name + ".csv");
     std::string line;
     int elements = 0;
@@ -34,7 +35,7 @@ TEST(Shim, LayoutsMatchTheVendorsTables) {
                                                  : layout->d)(lane, slot);
       ASSERT_EQ(std::pair(at.row, at.col), std::pair(row, col)) << name << ": " << line;
     }
-    EXPECT_EQ(elements, layout->lanes * (layout->a_slots + layout->b_slots) + 16 * layout->n)
+    EXPECT_EQ(elements, layout->lanes * (layout->a_slots + layout->b_slots) + layout->m * layout->n)
         << name;
   }
 }
@@ -49,7 +50,9 @@ lowbit_status selftest(const char* kernels) {
 // In a process of its own, since a kernel that lacks a barrier may follow a stale pointer.
 TEST(ShimDeathTest, CatchesARemovedBarrier) {
   for (const auto& [file, kernel] : {std::pair{"tiles.h", "fp8_m16n64.cuda"},
-                                     {"strips.h", "dequantize"},
+                                     {"pipeline.h", "slabs_m16.cuda"},
+                                     {"step_writer.h", "dequantize"},
+                                     {"matvec.cpp", "matmul.matvec"},
                                      {"bags.cpp", "embedding_bag"}}) {
     ASSERT_EQ(selftest(kernel), LOWBIT_OK);
     const auto without_barriers = [](const char* dropped, const char* kernels) {
@@ -58,6 +61,17 @@ TEST(ShimDeathTest, CatchesARemovedBarrier) {
     };
     const auto is_failure = [](int status) { return status != 0; };
     EXPECT_EXIT(without_barriers(file, kernel), is_failure, "") << file;
+  }
+}
+
+// With 1, each wait leaves one batch too many pending. With 100, there is as good as no wait.
+TEST(ShimDeathTest, CatchesAMissingWaitForCopies) {
+  for (const char* lateness : {"1", "100"}) {
+    const auto with_late_waits = [&] {
+      setenv("LOWBIT_SIMT_LATE_WAITS", lateness, 1);
+      _exit(selftest("slabs_m16.cuda"));
+    };
+    EXPECT_EXIT(with_late_waits(), testing::ExitedWithCode(LOWBIT_INTERNAL), "") << lateness;
   }
 }
 

@@ -27,11 +27,13 @@ struct Options {
   bool padded = false;
   int32_t dtype = LOWBIT_F32;
   Placement placement = {};
+  bool prepacked = false;
 };
 
 class EmbeddingBag : public KernelTest {
  protected:
-  void check(const Quantized& table, const Bags& bags, const Options& options) {
+  void check(const Quantized& source, const Bags& bags, const Options& options) {
+    const Quantized table = options.prepacked ? each_packing(source).back() : source;
     const Plain indices =
         index_list(bags.indices, options.padded ? LOWBIT_I32 : LOWBIT_I64, options.placement);
     const Plain offsets = index_list(bags.offsets, options.weighted ? LOWBIT_I32 : LOWBIT_I64);
@@ -44,7 +46,7 @@ class EmbeddingBag : public KernelTest {
     if (!run(lowbit_embedding_bag, args)) return;
     EXPECT_TRUE(out.memory.untouched_outside_rows());
 
-    const Plain values = dequantized(scalar, table);
+    const Plain values = dequantized(scalar, source);
     std::vector<double> peaks(table.rows);
     for (int64_t i = 0; i < table.rows * table.cols; ++i) {
       peaks[i / table.cols] = std::max<double>(
@@ -78,14 +80,13 @@ class EmbeddingBag : public KernelTest {
 };
 
 TEST_P(EmbeddingBag, IsRightForEveryFormat) {
-  for_each_case(9, [&](const Case& c) {
-    const Quantized source =
-        quantized(scalar, normal(LOWBIT_F32, 9, c.cols), c.format, c.placement);
+  for_each_case(16, [&](const Case& c) {
+    const Quantized source =  // of rows enough that prepack rearranges them
+        quantized(scalar, normal(LOWBIT_F32, 16, c.cols), c.format, c.placement);
     const auto pooling = int32_t(1 + c.seed % 3);
     const bool weighted = pooling != LOWBIT_POOLING_MAX && c.seed / 3 % 2 == 0;
-    check(c.seed / 6 % 2 == 0 ? source : prepacked(context, source),
-          Bags({3, 0, 1, 66, 2, 0}, 9, c.seed / 12 % 2 == 0, c.seed),
-          {pooling, weighted, c.seed / 24 % 2 == 0, c.dtype, c.placement});
+    check(source, Bags({3, 0, 1, 66, 2, 0}, 16, c.seed / 12 % 2 == 0, c.seed),
+          {pooling, weighted, c.seed / 24 % 2 == 0, c.dtype, c.placement, c.seed / 6 % 2 != 0});
   });
 }
 

@@ -6,7 +6,7 @@
 namespace support {
 namespace {
 
-constexpr int64_t kPanelFilled = 15;  // enough rows that prepack makes tiles of them
+constexpr int64_t kPanelFilled = 15;  // enough rows that prepack rearranges them
 
 class Dequantize : public KernelTest {};
 
@@ -14,7 +14,7 @@ TEST_P(Dequantize, GivesTheReferencesValues) {
   for_each_case(kPanelFilled, [&](const Case& c) {
     const Quantized source = random_bytes(c);
     const Plain expected = dequantized(scalar, source, c.dtype);
-    for (const Quantized& tensor : {source, prepacked(context, source, c.placement)}) {
+    for (const Quantized& tensor : each_packing(source, c.placement)) {
       const Plain out(c.dtype, c.rows, c.cols, c.placement);
       if (!run(lowbit_dequantize, dequantize_args(tensor, out))) continue;
       EXPECT_TRUE(same_values(out, expected));
@@ -35,22 +35,22 @@ TEST_P(Dequantize, GivesTheSameValuesToAHugeOutput) {
   }
 }
 
-// SIMD kernels avoid DeepSpeed's division in f16.
-TEST_P(Dequantize, GivesDeepspeedsQuotientForEveryCodeAndF16Scale) {
-  if (on_gpu()) GTEST_SKIP() << "a GPU uses the scalar codec";
-  const Quantized tensor("deepspeed:group=256", 0x7C01, 256);
-  for (int64_t row = 0; row < tensor.rows; ++row) {
-    std::iota(tensor.memory[0].row(row), tensor.memory[0].row(row) + 256, 0);
-    lowbit::store(tensor.memory[1].row(row), uint16_t(row));
-  }
-  for (const int64_t spread : {0, 40503}) {
+// SIMD and GPU kernels avoid DeepSpeed's division.
+TEST_P(Dequantize, GivesDeepspeedsQuotientForEveryCodeAnd16BitScale) {
+  const auto check = [&](const std::string& type, int64_t infinity, int64_t spread) {
+    const Quantized tensor("deepspeed:group=256,scale=" + type, infinity / one_in() + 1, 256);
     for (int64_t row = 0; row < tensor.rows; ++row) {
+      std::iota(tensor.memory[0].row(row), tensor.memory[0].row(row) + 256, 0);
+      lowbit::store(tensor.memory[1].row(row), uint16_t(row * one_in()));
       lowbit::store(tensor.memory[2].row(row), uint16_t(row * spread));
     }
-    const Plain out(LOWBIT_F32, tensor.rows, tensor.cols, {4, 0});
+    const Plain out(LOWBIT_F32, tensor.rows, tensor.cols, {on_gpu() ? 0 : 4, 0});
     run(lowbit_dequantize, dequantize_args(tensor, out));
-    EXPECT_TRUE(same_values(out, dequantized(scalar, tensor)));
-  }
+    EXPECT_TRUE(same_values(out, dequantized(scalar, tensor))) << type;
+  };
+  check("f16", 0x7C00, 0);
+  check("f16", 0x7C00, 40503);
+  if (on_gpu()) check("bf16", 0x7F80, 0);  // a CPU divides these
 }
 
 WALK_REGISTRY(Dequantize, lowbit::DequantizeProblem);
@@ -59,7 +59,7 @@ class Embedding : public KernelTest {};
 
 TEST_P(Embedding, GivesDequantizedRowsAndZerosForPrunedOnes) {
   const std::vector<int64_t> rows = {8, 0, -1, 3, 3, 7, 1, 2, 4, 5, -1, 8, 6};
-  for_each_case(9, [&](const Case& c) {
+  for_each_case(kPanelFilled, [&](const Case& c) {
     const Quantized source = random_bytes(c);
     const Plain all = dequantized(scalar, source, c.dtype);
     const Plain indices = index_list(rows, c.seed % 2 == 0 ? LOWBIT_I32 : LOWBIT_I64, c.placement);
@@ -69,7 +69,7 @@ TEST_P(Embedding, GivesDequantizedRowsAndZerosForPrunedOnes) {
         expected.set(i, col, rows[i] < 0 ? 0 : all.get(rows[i], col));
       }
     }
-    for (const Quantized& table : {source, prepacked(context, source)}) {
+    for (const Quantized& table : each_packing(source)) {
       const Plain out(c.dtype, indices.cols, c.cols, c.placement);
       if (!run(lowbit_embedding, embedding_args(table, indices, out))) continue;
       EXPECT_TRUE(same_values(out, expected));
@@ -95,10 +95,13 @@ WALK_REGISTRY(Embedding, lowbit::EmbeddingProblem);
 
 class PackedEmbedding : public KernelTest {
  protected:
-  bool check(const Quantized& table, const Quantized& out, const Plain& indices) {
+  // `table` is the source, or else that prepacked.
+  bool check(const Quantized& source, const Quantized& table, const Quantized& out,
+             const Plain& indices) {
     const Plain expected(LOWBIT_F32, out.rows, out.cols);
-    auto args = embedding_args(table, indices, expected);
+    auto args = embedding_args(source, indices, expected);
     must(lowbit_embedding, scalar.get(), &args);
+    args.table = table.handle.get();
     args.out = {};
     args.packed_out = out.handle.get();
     if (!run(lowbit_embedding, args)) return false;
@@ -119,8 +122,8 @@ TEST_P(PackedEmbedding, GivesRowsThatDecodeAsTheTablesDo) {
                                : type.ends_with("fp4") && c.seed % 2 == 0 && type[0] != 'g'
                                    ? type + ":swizzled=yes"
                                    : c.format;
-    for (const Quantized& table : {source, prepacked(context, source)}) {
-      check(table, Quantized(format, indices.cols, c.cols, c.placement), indices);
+    for (const Quantized& table : each_packing(source)) {
+      check(source, table, Quantized(format, indices.cols, c.cols, c.placement), indices);
     }
   });
 }
@@ -134,9 +137,9 @@ TEST_P(PackedEmbedding, RearrangesFbgemmsRows) {
   for (const char* from : formats) {
     for (const char* to : formats) {
       const Quantized source = quantized(scalar, x, from);
-      for (const Quantized& table : {source, prepacked(context, source)}) {
+      for (const Quantized& table : each_packing(source)) {
         const Quantized out(to, x.rows, x.cols);
-        if (!check(table, out, index_list(all))) continue;
+        if (!check(source, table, out, index_list(all))) continue;
         EXPECT_EQ(out.memory[0].contents(), quantized(scalar, x, to).memory[0].contents());
       }
     }
@@ -156,14 +159,16 @@ TEST_P(Prepack, LosesNothing) {
       auto plan = sized<lowbit_plan>();
       if (lowbit_prepack_query(tested.get(), &args, &plan, nullptr) == LOWBIT_UNSUPPORTED) return;
       count_case();
-      const Quantized packed = prepacked(tested, source, c.placement, forced());
-      must(lowbit_synchronize, tested.get(), nullptr);
-      source.handle->placement = packed.handle->placement = {};
+      const Quantized packed = prepacked_for(tested, source, c.placement, forced());
       EXPECT_TRUE(packed.memory[0].untouched_outside_rows());
       const Plain expected = dequantized(scalar, source);
+      const Context& reader = on_gpu() ? tested : scalar;  // no CPU reads slabs
       for (const Quantized& tensor :
-           {packed, prepacked(context, packed), prepacked(scalar, packed)}) {
-        EXPECT_TRUE(same_values(dequantized(scalar, tensor), expected));
+           {packed, prepacked_for(tested, packed), prepacked_for(reader, packed)}) {
+        tensor.handle->placement = reader->placement;
+        const Plain found = dequantized(reader, tensor);
+        must(lowbit_synchronize, reader.get(), nullptr);
+        EXPECT_TRUE(same_values(found, expected));
       }
     });
   }

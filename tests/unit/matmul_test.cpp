@@ -43,15 +43,15 @@ Quantized with_f32_parameters(const Quantized& source, const lowbit::Format& for
 // The weights that a product is held to, and the sizes that its rounding is relative to.
 //
 // An `integer` kernel multiplies by codes, and adds offsets as a term of their own. Each term may
-// be as large as the peak of the rows in its group, and DeepSpeed's values are never rounded to its
-// scales' type.
+// be as large as the peak of the rows in its group, and on a CPU DeepSpeed's values are never
+// rounded to its scales' type.
 struct Expected {
   std::vector<float> values;
   std::vector<float> size;
 
-  Expected(const Context& scalar, const Quantized& source, bool integer) {
+  Expected(const Context& scalar, const Quantized& source, bool integer, bool on_gpu = false) {
     const lowbit::Format& format = source.handle->matrix.format;
-    const bool skips_roundings = integer && format.scales == lowbit::Scales::kReciprocal;
+    const bool skips_roundings = integer && !on_gpu && format.scales == lowbit::Scales::kReciprocal;
     values = size =
         dequantized(scalar, skips_roundings ? with_f32_parameters(source, format) : source)
             .values();
@@ -86,18 +86,19 @@ class Matmul : public KernelTest {
  protected:
   bool multiplies_codes() const {
     return GetParam().starts_with("matmul.i8_") || GetParam().starts_with("matmul.bf16_") ||
-           GetParam().starts_with("matmul.weight_only");
+           GetParam().starts_with("matmul.matvec");
   }
 
-  // One kernel takes only short rows.
+  // One kernel takes only short rows, and some only whole steps.
   int64_t cols_taken(int64_t cols) const {
+    if (GetParam().starts_with("matmul.slabs")) return lowbit::round_up(cols, 128);
     return GetParam().starts_with("matmul.f32_narrow") ? 50 : cols;
   }
 
   // Spares making the operands for a kernel that would turn them all down.
   bool takes_any(const Case& c, int64_t m) {
     const Quantized source(c.format, c.rows, c.cols);
-    for (const Quantized& weights : {source, prepacked(context, source)}) {
+    for (const Quantized& weights : each_packing(source)) {
       weights.handle->placement = tested->placement;
       for (const int32_t activations : {1, 2, 3}) {
         auto args = sized<lowbit_matmul_args>();
@@ -118,7 +119,7 @@ class Matmul : public KernelTest {
     if (!takes_any(c, m)) return;
     const Quantized source =
         quantized(scalar, normal(LOWBIT_F32, c.rows, c.cols, {}, c.seed), c.format, c.placement);
-    const Expected w(scalar, source, multiplies_codes());
+    const Expected w(scalar, source, multiplies_codes(), on_gpu());
     const Plain x = normal(c.dtype, m, c.cols, c.placement, c.seed + 1);
     const Plain bias = normal(int32_t(1 + c.seed / 3 % 3), 1, c.rows, c.placement);
     const bool has_bias = c.seed % 4 != 0;
@@ -131,7 +132,7 @@ class Matmul : public KernelTest {
         is_fp8 ? c.format.substr(type, c.format.find(':') - type) : x_formats[c.seed / 5 % 4]);
     const std::vector<float> x_values = dequantized(scalar, x_quantized).values();
 
-    for (const Quantized& weights : {source, prepacked(context, source, c.placement)}) {
+    for (const Quantized& weights : each_packing(source, c.placement)) {
       const auto check_with = [&](int32_t activations, const std::vector<float>& rounded_x) {
         const Plain out(int32_t(1 + c.seed % 3), m, c.rows, c.placement);
         auto args = matmul_args(x, weights, out, activations);
@@ -155,7 +156,7 @@ class Matmul : public KernelTest {
     for (const std::string format : {"int4:group=32", "int4:zeros=yes", "int8", "mx4", "fp8_e4m3",
                                      "deepspeed:group=8,axis=0"}) {
       const Quantized source = quantized(scalar, weights, format);
-      for (const Quantized& tensor : {source, prepacked(context, source)}) {
+      for (const Quantized& tensor : each_packing(source)) {
         visit(tensor, LOWBIT_ACTIVATIONS_FLOAT);
         visit(tensor, LOWBIT_ACTIVATIONS_INT8);
         if (format == "fp8_e4m3") visit(tensor, LOWBIT_ACTIVATIONS_FP8);
@@ -167,7 +168,8 @@ class Matmul : public KernelTest {
 TEST_P(Matmul, IsRightForEveryFormat) {
   const int64_t rows = GetParam().starts_with("matmul.i8_columns") ? 63 : 31;  // for whole bands
   for_each_case(rows, [&](const Case& c) {
-    if (!on_gpu() || c.cols < 500 || c.cols == 1120) check(c, 1 + c.seed / 16 % 5);
+    if (!on_gpu()) return check(c, 1 + c.seed / 16 % 5);
+    if (c.cols < 500 || c.cols == 1120 || c.cols == 1280) check(c, 1 + c.seed / 16 % 8);
   });
 }
 
@@ -198,6 +200,14 @@ TEST_P(Matmul, IsRightAroundEveryTileAndBlock) {
                              "deepspeed:bits=4,group=10,axis=0"}) {
     check({format, one_in() > 1 ? 50 : 130, 1100, LOWBIT_F16, {}, 5}, 18);
   }
+  // Sizes that a GPU prepacks: more than one tile, short last panels and slabs, and every kind of
+  // code.
+  for (const char* format :
+       {"int4:group=64,zeros=yes", "int8:group=32", "torchao:group=32", "mxfp4"}) {
+    if (!GetParam().starts_with("matmul.slabs")) break;
+    check({format, 143, 1248, LOWBIT_F16, {}, 6}, 67);
+    check({format, 143, 1280, LOWBIT_BF16, {3, 1}, 7}, 5);
+  }
   if (one_in() == 1) check({"fp8_e4m3", 140, 40, LOWBIT_BF16, {}, 3}, 530);
 }
 
@@ -226,7 +236,6 @@ Quantized filled(const std::string& format, int64_t rows, int64_t cols, uint8_t 
 }
 
 TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
-  if (on_gpu()) GTEST_SKIP() << "a GPU has no integer sums";
   constexpr int64_t kK = 512;
   std::vector<Quantized> extremes;
   for (const uint8_t byte : {0x00, 0xFF}) {
@@ -250,7 +259,7 @@ TEST_P(Matmul, DoesNotSaturateOnTheLargestCodes) {
   }
   for (const Quantized& source : extremes) {
     const float weight = dequantized(scalar, source).get(0, 0);
-    for (const Quantized& weights : {source, prepacked(context, source)}) {
+    for (const Quantized& weights : each_packing(source)) {
       for (const auto& [byte, is_quantized] :
            {std::pair{0x00, true}, {0xFF, true}, {0x01, false}, {0xFF, false}}) {
         const auto value = float(byte - 128);  // only an x that comes quantized has a -128
@@ -313,7 +322,7 @@ TEST_P(Matmul, IsRightForRowsOfAnySizeSideBySide) {
   }
   for (const char* format : {"int4:group=32,scale=f32", "int8:zeros=yes,scale=f32", "mx4"}) {
     const Quantized source = quantized(scalar, small, format);
-    for (const Quantized& weights : {source, prepacked(context, source)}) {
+    for (const Quantized& weights : each_packing(source)) {
       const Plain out(LOWBIT_F32, x.rows, small.rows);
       if (!run(lowbit_matmul, matmul_args(x, weights, out, LOWBIT_ACTIVATIONS_INT8))) continue;
       expect_product(out, rounded_to_int8(x, source), Expected(scalar, source, true), nullptr);
@@ -332,12 +341,35 @@ TEST_P(Matmul, KeepsSubnormalBf16Activations) {
   }
   const Plain out(LOWBIT_F32, 2, 16);
   const Quantized source = filled("int8:group=row", 16, x.cols, 128 + 64);
-  for (const Quantized& weights : {source, prepacked(context, source)}) {
+  for (const Quantized& weights : each_packing(source)) {
     if (!run(lowbit_matmul, matmul_args(x, weights, out, LOWBIT_ACTIVATIONS_FLOAT))) continue;
     EXPECT_EQ(out.get(0, 15), 0x1p-118F);
     EXPECT_EQ(out.get(1, 15), (128 + 63) * 0x1p-121F);
   }
   if (!took_a_case()) GTEST_SKIP() << "it does not take float activations on integer weights";
+}
+
+// FBGEMM stores a constant row as codes of 0 under a scale of 1, so only its bias is left.
+TEST_P(Matmul, KeepsASmallConstantRow) {
+  const int64_t k = cols_taken(1024);
+  for (const char* format : {"fbgemm:bits=8,scale=f16", "fbgemm:bits=4"}) {
+    for (const float value : {1e-4F, 1e-6F}) {
+      const Plain constant(LOWBIT_F32, 16, k);
+      const Plain ones(LOWBIT_F16, 1, k);
+      for (int64_t i = 0; i < 16 * k; ++i) constant.set(i / k, i % k, value);
+      for (int64_t col = 0; col < k; ++col) ones.set(0, col, 1);
+      const Quantized source = quantized(scalar, constant, format);
+      const double exact = double(dequantized(scalar, source).get(0, 0)) * double(k);
+      for (const Quantized& weights : each_packing(source)) {
+        for (const int32_t activations : {LOWBIT_ACTIVATIONS_FLOAT, LOWBIT_ACTIVATIONS_INT8}) {
+          const Plain out(LOWBIT_F32, 1, 16);
+          if (!run(lowbit_matmul, matmul_args(ones, weights, out, activations))) continue;
+          EXPECT_NEAR(out.get(0, 15), exact, 1e-5 * exact) << format;
+        }
+      }
+    }
+  }
+  if (!took_a_case()) GTEST_SKIP() << "it does not take FBGEMM's rows";
 }
 
 TEST_P(Matmul, ANaNWeightReachesItsOwnColumn) {
@@ -348,7 +380,7 @@ TEST_P(Matmul, ANaNWeightReachesItsOwnColumn) {
     if (is_fp8) values.set(5, values.cols / 5, lowbit::kNaN);
     const Quantized source = quantized(scalar, values, format);
     if (!is_fp8) lowbit::store(source.memory[1].row(5), lowbit::to_f16(lowbit::kNaN));
-    for (const Quantized& weights : {source, prepacked(context, source)}) {
+    for (const Quantized& weights : each_packing(source)) {
       const Plain x = normal(LOWBIT_BF16, 3, values.cols);
       const Plain out(LOWBIT_F32, 3, 16);
       for (const int32_t activations : {1, is_fp8 ? 3 : 2}) {

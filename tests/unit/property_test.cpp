@@ -44,13 +44,8 @@ class Property : public testing::TestWithParam<int> {
 
   // For Workload::results.
   auto on_tested_device() const {
-    return [this]<class Args>([[maybe_unused]] lowbit_context* cpu, auto /*query*/, auto operation,
-                              Args args) {
-      if constexpr (std::is_same_v<Args, lowbit_grouped_matmul_args>) {
-        if (!on_gpu()) must(operation, cpu, &args);
-      } else if (!on_gpu() || !std::is_same_v<Args, lowbit_convert_args>) {
-        call(operation, args);
-      }
+    return [this]<class Args>(lowbit_context* /*cpu*/, auto /*query*/, auto operation, Args args) {
+      if (!on_gpu() || !std::is_same_v<Args, lowbit_convert_args>) call(operation, args);
     };
   }
 
@@ -109,7 +104,7 @@ class Property : public testing::TestWithParam<int> {
   int64_t rows = 0;
   int64_t cols = 0;
   const Context tested = context_under_test();
-  // It makes the operands. Without SIMD it prepacks by copying, as a GPU does.
+  // It makes the operands. Without SIMD it prepacks by copying, which a GPU can read.
   const Context context = make_context(1, on_gpu() ? "scalar" : nullptr);
 };
 
@@ -131,7 +126,7 @@ TEST_P(Property, ARoundTripStaysWithinItsBound) {
 
 TEST_P(Property, LookupsAreDequantizedRowsAndBagsAreTheirSums) {
   const Quantized source = quantized(context, draw(-3, 4), format);
-  const Quantized table = below(2) == 0 ? source : prepacked(context, source);
+  const Quantized table = below(2) == 0 ? source : prepacked_for(tested, source);
   const Plain all = dequantized(context, source);
   std::vector<int64_t> starts = {0};
   for (int64_t bag = below(6); bag >= 0; --bag) starts.push_back(starts.back() + below(20));

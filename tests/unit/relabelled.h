@@ -23,6 +23,14 @@ class Relabelled {
       move(args.x_quantized);
       move(args.weights);
     }
+    if constexpr (requires { args.stacked; }) {
+      move(args.stacked);
+      if (args.experts != nullptr) {
+        experts_.assign(args.experts, args.experts + args.expert_count);
+        for (const lowbit_tensor*& expert : experts_) move(expert);
+        args.experts = experts_.data();
+      }
+    }
     if constexpr (requires { args.features; }) {
       features_.assign(args.features, args.features + args.feature_count);
       for (lowbit_feature& feature : features_) move(feature.table);
@@ -30,12 +38,9 @@ class Relabelled {
     }
   }
 
-  bool has_tiles = false;  // on a GPU, which never makes any
-
  private:
   void move(const lowbit_tensor*& tensor) {
     if (tensor == nullptr || tensor->placement == placement_) return;
-    has_tiles = has_tiles || is_tiled(tensor->matrix);
     tensors_.push_back(*tensor);
     tensors_.back().placement = placement_;
     tensor = &tensors_.back();
@@ -44,6 +49,7 @@ class Relabelled {
   lowbit::Placement placement_;
   std::deque<lowbit_tensor> tensors_;
   std::vector<lowbit_feature> features_;
+  std::vector<const lowbit_tensor*> experts_;
 };
 
 }  // namespace support

@@ -30,6 +30,17 @@ inline Context context_under_test() {
                                                              : LOWBIT_DEVICE_ROCM);
 }
 
+// In the layout of any device. Like every operand of these tests, the result is labelled as the
+// CPU's.
+inline Quantized prepacked_for(const Context& device, const Quantized& source,
+                               Placement placement = {}, const lowbit_exec* exec = nullptr) {
+  source.handle->placement = device->placement;
+  const Quantized packed = prepacked(device, source, placement, exec);
+  must(lowbit_synchronize, device.get(), nullptr);
+  source.handle->placement = packed.handle->placement = {};
+  return packed;
+}
+
 template <class Problem>
 lowbit::KernelList<Problem> kernels_under_test() {
   const Context context = context_under_test();
@@ -88,13 +99,19 @@ class KernelTest : public testing::TestWithParam<std::string> {
     if (kernel != nullptr) exec_.kernel = kernel;
     Relabelled moved(tested->placement);
     moved.relabel(args);
-    if (moved.has_tiles) return false;
     lowbit_status status = operation(tested.get(), &args, &error);
     if (status == LOWBIT_UNSUPPORTED) return false;
     if (status == LOWBIT_OK) status = lowbit_synchronize(tested.get(), nullptr, &error);
     EXPECT_EQ(status, expected) << error.message;
     count_case();
     return true;
+  }
+
+  // The tensor as it is, and prepacked. The shim is slow, so there a mere copy is left out.
+  std::vector<Quantized> each_packing(const Quantized& source, Placement placement = {}) const {
+    const Quantized packed = prepacked_for(tested, source, placement);
+    if (on_gpu() && !is_in_slabs(packed.handle->matrix)) return {source};
+    return {source, packed};
   }
 
   bool took_a_case() const { return accepted_ > 0; }

@@ -19,6 +19,13 @@ constexpr int64_t kSwizzledRows = 128;
 constexpr int64_t kSwizzledGroups = 4;
 constexpr int64_t kSwizzledRowBytes = 16;  // from a row to the next, within each 32
 
+// Where a group's scale lies in its row of tiles.
+LOWBIT_INLINE int64_t swizzled_place(uint64_t row, uint64_t group) {
+  return int64_t(group / kSwizzledGroups * kSwizzledGroups * kSwizzledRows +
+                 row % 32 * kSwizzledRowBytes + row % kSwizzledRows / 32 * 4 +
+                 group % kSwizzledGroups);
+}
+
 // The greatest magnitude that an NVFP4 group holds under a tensor scale of 1.
 constexpr float kNvFp4Range = 6 * 448;
 
@@ -112,9 +119,7 @@ struct OcpCodec {
   }
 
  private:
-  LOWBIT_INLINE static int64_t swizzle(int64_t row) {
-    return row % 32 * kSwizzledRowBytes + row % 128 / 32 * 4;
-  }
+  LOWBIT_INLINE static int64_t swizzle(int64_t row) { return swizzled_place(row, 0); }
 
   LOWBIT_INLINE int exponent_for(float peak, Rounding rounding) const {
     constexpr uint32_t kOne = 1U << kFloatFractionBits;

@@ -1,14 +1,18 @@
-// Quantize, with the scalar codecs' own fit() and encode().
+// Quantize to any format, with the scalar codecs' own fit() and encode(). The commonest formats go
+// to quantize_tuned.cpp instead.
 //
-// Where groups are whole strips, x is read once. A thread takes a strip, and a thread block takes
+// Where groups are whole steps, x is read once. A thread takes a step, and a thread block takes
 // whole groups and whole runs of packing_cols(). A row that is one group, and too long for a thread
-// block, is read twice. Row padding comes from the zeros that a short strip is loaded with. Other
+// block, is read twice. Row padding comes from the zeros that a short step is loaded with. Other
 // shapes get a thread for each group.
+#include "kernels/gpu/codecs/quantize.h"
+
 #include <numeric>
 
+#include "kernels/formats/code_places.h"
 #include "kernels/formats/fit/quantize_group.h"
 #include "kernels/formats/rows.h"
-#include "kernels/gpu/codecs/strip_codec.h"
+#include "kernels/gpu/common/floats.h"
 #include "kernels/gpu/common/records.h"
 
 namespace lowbit::gpu {
@@ -31,55 +35,55 @@ int64_t packing_cols(const Format& format) {
   return is_packed_by_table(format) ? 128 : 8;
 }
 
-// A thread block has `rows` rows, and `strips` strips of each at a time.
+// A thread block has `rows` rows, and `steps` steps of each at a time.
 struct Cut {
   int rows;
-  int strips;
-  int group_strips;  // in a thread block
+  int steps;
+  int group_steps;  // in a thread block
   int64_t blocks_in_row;
   int64_t rounds;
 };
 
 // Whether a group's least and greatest values are all that fitting it needs, and it is whole
-// strips.
-bool fits_by_strips(const Matrix& out) {
+// steps.
+bool fits_by_steps(const Matrix& out) {
   return out.format.fit == Fit::kByCodec && !has_sign_bits(out.format) && has_whole_steps(out) &&
          !shares_parameters(out) && !out.format.groups_run_down && out.groups > 0;
 }
 
-// Gives `rows` = 0 if the groups are not whole strips, or do not fit.
+// Gives `rows` = 0 if the groups are not whole steps, or do not fit.
 Cut cut_for(const Matrix& out) {
-  if (!fits_by_strips(out)) {
+  if (!fits_by_steps(out)) {
     return {};
   }
-  const int64_t group = strips_in(out.group_cols);
-  if (pads_groups(out.format) && (out.group_cols % kStripCols != 0 || group > kThreads)) return {};
-  const int64_t in_row = pads_groups(out.format) ? out.groups * group : strips_in(out.cols);
+  const int64_t group = steps_in(out.group_cols);
+  if (pads_groups(out.format) && (out.group_cols % kCols != 0 || group > kThreads)) return {};
+  const int64_t in_row = pads_groups(out.format) ? out.groups * group : steps_in(out.cols);
   if (in_row <= kThreads)
     return {int(kThreads / in_row), int(in_row), int(min(group, in_row)), 1, 1};
   if (out.groups == 1) return {1, kThreads, kThreads, 1, ceil_div(in_row, kThreads)};
-  const int64_t unit = std::lcm(group, ceil_div(packing_cols(out.format), kStripCols));
+  const int64_t unit = std::lcm(group, ceil_div(packing_cols(out.format), kCols));
   if (unit > kThreads) return {};
-  const auto strips = int(kThreads / unit * unit);
-  return {1, strips, int(group), ceil_div(in_row, strips), 1};
+  const auto steps = int(kThreads / unit * unit);
+  return {1, steps, int(group), ceil_div(in_row, steps), 1};
 }
 
-struct QuantizeStrips : PlainBlocks {
+struct QuantizeAnySteps : PlainBlocks {
   QuantizeProblem p;
   Cut cut;
   FaultRecord* faults;
 
   struct Memory {
-    Strips strips;
+    Slot slots[kThreads];
     union {
       float extremes[kThreads][3];  // low, high, and whether there was a NaN
       Encoder encoders[kThreads];
     };
-    uint32_t codes[kThreads][kStripCols / 4 + 1];
+    uint32_t codes[kThreads][kCols / 4 + 1];
   };
 
-  // This thread's strip in one round.
-  struct Strip {
+  // This thread's step in one round.
+  struct Step {
     int64_t row;
     int64_t col;
     int count;
@@ -89,55 +93,57 @@ struct QuantizeStrips : PlainBlocks {
   LOWBIT_DEVICE void operator()(int64_t block) const {
     LOWBIT_SHARED Memory memory;
     const int thread = thread_index();
-    const int in_group = thread % cut.strips % cut.group_strips;
+    const int in_group = thread % cut.steps % cut.group_steps;
     GroupStats stats;
     for (int64_t round = 0; round < cut.rounds; ++round) {
-      const Strip strip = load(memory, block, round);
-      stats.add(stats_of_group(memory, strip, in_group));
+      const Step step = load(memory, block, round);
+      stats.add(stats_of_group(memory, step, in_group));
     }
-    const Strip first = strip_at(block, 0);
+    const Step first = step_at(block, 0);
     barrier();
     if (in_group == 0 && first.exists) memory.encoders[thread] = fit(first, stats);
     barrier();
     for (int64_t round = 0; round < cut.rounds; ++round) {
-      const Strip strip = cut.rounds > 1 ? load(memory, block, round) : first;
-      if (strip.exists) encode(memory, strip, memory.encoders[thread - in_group]);
+      const Step step = cut.rounds > 1 ? load(memory, block, round) : first;
+      if (step.exists) encode(memory, step, memory.encoders[thread - in_group]);
       barrier();
-      if (strip.exists) pack(memory, strip);
+      if (step.exists) pack(memory, step);
     }
   }
 
-  LOWBIT_DEVICE Strip strip_at(int64_t block, int64_t round) const {
-    const int row_in_block = thread_index() / cut.strips;
+  LOWBIT_DEVICE Step step_at(int64_t block, int64_t round) const {
+    const int row_in_block = thread_index() / cut.steps;
     const int64_t row = block / cut.blocks_in_row * cut.rows + row_in_block;
-    const int64_t first = (block % cut.blocks_in_row + round) * cut.strips;
-    const int64_t col = (first + thread_index() % cut.strips) * kStripCols;
+    const int64_t first = (block % cut.blocks_in_row + round) * cut.steps;
+    const int64_t col = (first + thread_index() % cut.steps) * kCols;
     const int64_t stored = pads_groups(p.out.format) ? p.out.groups * p.out.group_cols : p.out.cols;
     const bool exists = row_in_block < cut.rows && row < p.out.rows && (col == 0 || col < stored);
-    return {row, col, exists ? int(clamp<int64_t>(p.out.cols - col, 0, kStripCols)) : 0, exists};
+    return {row, col, exists ? int(clamp<int64_t>(p.out.cols - col, 0, kCols)) : 0, exists};
   }
 
-  LOWBIT_DEVICE Strip load(Memory& memory, int64_t block, int64_t round) const {
-    const Strip strip = strip_at(block, round);
-    memory.strips.load(
-        p.x.dtype, strip.count > 0 ? place_in(p.x, strip.row, strip.col, strip.count) : Place{});
-    return strip;
+  LOWBIT_DEVICE Step load(Memory& memory, int64_t block, int64_t round) const {
+    const Step step = step_at(block, round);
+    Values values;
+    load_step(values, p.x, step.row, step.col / kCols, step.count);
+    barrier();  // the last round may still be packing from other threads' codes
+    memory.slots[thread_index()].put(values);
+    return step;
   }
 
   // Only the group's first thread gets all of it.
-  LOWBIT_DEVICE GroupStats stats_of_group(Memory& memory, const Strip& strip, int in_group) const {
+  LOWBIT_DEVICE GroupStats stats_of_group(Memory& memory, const Step& step, int in_group) const {
     const int thread = thread_index();
     GroupStats stats;
     LOWBIT_UNROLL
-    for (int first = 0; first < kStripCols; first += 4) {
+    for (int first = 0; first < kCols; first += 4) {
       float four[4];
-      memory.strips.slots[thread].get(first, four);
+      memory.slots[thread].get(first, four);
       for (int i = 0; i < 4; ++i) {
-        if (first + i < strip.count) stats.add(four[i]);
+        if (first + i < step.count) stats.add(four[i]);
       }
     }
-    const int size = min(cut.group_strips, cut.strips - (thread % cut.strips - in_group));
-    for (int reach = 1; reach < cut.group_strips; reach *= 2) {
+    const int size = min(cut.group_steps, cut.steps - (thread % cut.steps - in_group));
+    for (int reach = 1; reach < cut.group_steps; reach *= 2) {
       // A thread writes once, just before its neighbour reads.
       if ((in_group & (2 * reach - 1)) == reach) {
         float* own = memory.extremes[thread];
@@ -155,54 +161,53 @@ struct QuantizeStrips : PlainBlocks {
     return stats;
   }
 
-  LOWBIT_DEVICE Encoder fit(const Strip& strip, const GroupStats& stats) const {
+  LOWBIT_DEVICE Encoder fit(const Step& step, const GroupStats& stats) const {
     const Encoder encoder = with_source_codec(p.out.format, [&](auto tag) {
-      const typename decltype(tag)::Type codec(p.out, strip.row);
-      if (strip.col == 0 && !pads_groups(p.out.format)) codec.clear_padding();
-      return codec.fit(group_at(p.out, strip.col), p.out.cols > 0 ? stats : GroupStats{0, 0},
+      const typename decltype(tag)::Type codec(p.out, step.row);
+      if (step.col == 0 && !pads_groups(p.out.format)) codec.clear_padding();
+      return codec.fit(group_at(p.out, step.col), p.out.cols > 0 ? stats : GroupStats{0, 0},
                        p.options);
     });
-    if (!encoder.valid) report(faults, FaultKind::kUnrepresentable, strip.row, 0);
+    if (!encoder.valid) report(faults, FaultKind::kUnrepresentable, step.row, 0);
     return encoder;
   }
 
-  LOWBIT_DEVICE void encode(Memory& memory, const Strip& strip, const Encoder encoder) const {
+  LOWBIT_DEVICE void encode(Memory& memory, const Step& step, const Encoder encoder) const {
     with_source_codec(p.out.format, [&](auto tag) {
-      const typename decltype(tag)::Type codec(p.out, strip.row);
+      const typename decltype(tag)::Type codec(p.out, step.row);
       LOWBIT_NO_UNROLL
-      for (int first = 0; first < kStripCols; first += 4) {
+      for (int first = 0; first < kCols; first += 4) {
         float four[4];
-        memory.strips.slots[thread_index()].get(first, four);
+        memory.slots[thread_index()].get(first, four);
         uint32_t quad = 0;
         for (int i = 0; i < 4; ++i) {
-          if (first + i < strip.count) quad |= uint32_t{codec.encode(four[i], encoder)} << 8 * i;
+          if (first + i < step.count) quad |= uint32_t{codec.encode(four[i], encoder)} << 8 * i;
         }
         memory.codes[thread_index()][first / 4] = quad;
       }
     });
   }
 
-  // The strip's share of the row's bytes is put together in its slot, whose floats are no longer
+  // The step's share of the row's bytes is put together in its slot, whose floats are no longer
   // needed.
-  LOWBIT_DEVICE void pack(Memory& memory, const Strip& strip) const {
-    auto* bytes = reinterpret_cast<uint8_t*>(memory.strips.slots[thread_index()].bits);
+  LOWBIT_DEVICE void pack(Memory& memory, const Step& step) const {
+    auto* bytes = reinterpret_cast<uint8_t*>(memory.slots[thread_index()].bits);
     if (is_packed_by_table(p.out.format)) {
-      pack_by_table(memory, strip, bytes);
+      pack_by_table(memory, step, bytes);
     } else {
       pack_stream(memory.codes[thread_index()], bytes);
     }
-    const int count = pads_groups(p.out.format) ? kStripCols : strip.count;
-    copy_bytes(codes_at(p.out, strip.row, strip.col), bytes,
-               stream_bytes(count, p.out.format.bits));
+    const int count = pads_groups(p.out.format) ? kCols : step.count;
+    copy_bytes(codes_at(p.out, step.row, step.col), bytes, stream_bytes(count, p.out.format.bits));
   }
 
   LOWBIT_DEVICE void pack_stream(const uint32_t* quads, uint8_t* bytes) const {
     const int bits = p.out.format.bits;
-    const int first = has_swapped_nibbles(p.out) ? 8 : 0;
+    const int first = p.out.format.code_order == CodeOrder::kSwappedPairs ? 8 : 0;
     uint64_t pending = 0;
     int filled = 0;
     LOWBIT_UNROLL
-    for (int quad = 0; quad < kStripCols / 4; ++quad) {
+    for (int quad = 0; quad < kCols / 4; ++quad) {
       const uint32_t codes = quads[quad] ^ p.out.format.flipped_bits * kEachByte;
       const uint32_t pairs = (codes >> first & 0x00FF00FFU) | (codes >> (8 - first) & 0x00FF00FFU)
                                                                   << bits;
@@ -216,16 +221,16 @@ struct QuantizeStrips : PlainBlocks {
     }
   }
 
-  // Its bytes draw on the codes of the other strips of its shuffle block.
-  LOWBIT_DEVICE void pack_by_table(const Memory& memory, const Strip& strip, uint8_t* bytes) const {
+  // Its bytes draw on the codes of the other steps of its shuffle block.
+  LOWBIT_DEVICE void pack_by_table(const Memory& memory, const Step& step, uint8_t* bytes) const {
     const int bits = p.out.format.bits;
-    const int block = torchao_block(p.out.cols, strip.col);
+    const int block = torchao_block(p.out.cols, step.col);
     const TorchaoUnit unit = torchao_unit(bits, block);
-    const int strip_in_block = int(strip.col) % block / kStripCols;
+    const int step_in_block = int(step.col) % block / kCols;
     const int unit_bytes = unit.value_runs * unit.lanes / 8 * bits;
     const int width = min(unit.lanes, 4);
     for (int at = 0; at < 4 * bits; at += width) {
-      const int byte = strip_in_block * 4 * bits + at;
+      const int byte = step_in_block * 4 * bits + at;
       const int first = byte / unit_bytes * unit.value_runs * unit.lanes + byte % unit.lanes;
       const int run = byte % unit_bytes / unit.lanes;
       uint32_t word = 0;
@@ -233,8 +238,8 @@ struct QuantizeStrips : PlainBlocks {
         const TorchaoField field = unit.field(i);
         if (position / 8 == run) {
           const int col = first + field.value_run * unit.lanes;
-          const uint32_t* quads = memory.codes[thread_index() - strip_in_block + col / kStripCols];
-          const uint32_t codes = quads[col % kStripCols / 4] >> col % 4 * 8;
+          const uint32_t* quads = memory.codes[thread_index() - step_in_block + col / kCols];
+          const uint32_t codes = quads[col % kCols / 4] >> col % 4 * 8;
           word |= (codes >> field.from & ((1U << field.width) - 1) * kEachByte) << position % 8;
         }
         position += field.width;
@@ -350,8 +355,10 @@ void enqueue_quantize(Queue& queue, const QuantizeProblem& p, FaultRecord* fault
     queue.fill(peak, 0xFF, sizeof *peak).run(FindPeak{{}, p.x, peak}, p.x.rows);
   }
   if (peak != nullptr || p.options.tensor_scale > 0) queue.run(StoreTensorScale{{}, p, peak}, 1);
+  if (enqueue_tuned_quantize(queue, p, faults)) return;
   if (const Cut cut = cut_for(out); cut.rows > 0) {
-    queue.run(QuantizeStrips{{}, p, cut, faults}, ceil_div(out.rows, cut.rows) * cut.blocks_in_row);
+    queue.run(QuantizeAnySteps{{}, p, cut, faults},
+              ceil_div(out.rows, cut.rows) * cut.blocks_in_row);
   } else if (out.groups > 0) {
     const int64_t cell_groups =
         packing_cols(out.format) / std::gcd(packing_cols(out.format), out.group_cols);
@@ -371,9 +378,8 @@ const char* why_not_quantize(const QuantizeProblem& p) {
              : nullptr;
 }
 
-constinit Kernel<QuantizeProblem> kQuantize = {.name = "quantize." LOWBIT_GPU_NAME,
-                                               .why_not = why_not_quantize,
-                                               .schedule = schedule,
-                                               .launch = run};
+Kernel<QuantizeProblem> quantize_kernel(const char* name) {
+  return {.name = name, .why_not = why_not_quantize, .schedule = schedule, .launch = run};
+}
 
 }  // namespace lowbit::gpu

@@ -1,4 +1,6 @@
-// Global memory in the widest pieces that an address allows, and never a byte outside the range.
+// Global memory at any address, in the widest pieces that it allows. A read may take in the whole
+// of an aligned word that it overlaps, which cannot cross into another page. A write touches no
+// byte outside its range.
 #pragma once
 
 #include "kernels/gpu/common/device.h"
@@ -6,6 +8,8 @@
 namespace lowbit::gpu {
 
 constexpr int kPacketBytes = 16;
+constexpr uint32_t kEachByte = 0x01010101U;
+constexpr uint32_t kEachHalf = 0x00010001U;
 
 struct alignas(kPacketBytes) Packet {
   uint32_t words[4];
@@ -15,64 +19,123 @@ LOWBIT_INLINE bool is_aligned(const void* address, int bytes) {
   return (reinterpret_cast<uintptr_t>(address) & (bytes - 1)) == 0;
 }
 
+// Whether every row starts on a multiple of `bytes`.
+LOWBIT_INLINE bool has_aligned_rows(const void* first, int64_t stride, int bytes = kPacketBytes) {
+  return is_aligned(first, bytes) && (stride & (bytes - 1)) == 0;
+}
+
+LOWBIT_DEVICE Packet packet_of(const FourWords& four) { return {{four.x, four.y, four.z, four.w}}; }
+
+LOWBIT_DEVICE FourWords four_words_of(const Packet& packet) {
+  return FourWords{packet.words[0], packet.words[1], packet.words[2], packet.words[3]};
+}
+
+// These two are for any kind of memory.
 LOWBIT_DEVICE Packet load_wide(const void* from) {
-  const FourWords four = *static_cast<const FourWords*>(from);
-  return {{four.x, four.y, four.z, four.w}};
+  return packet_of(*static_cast<const FourWords*>(from));
 }
 
 LOWBIT_DEVICE void store_wide(void* to, const Packet& wide) {
-  *static_cast<FourWords*>(to) =
-      FourWords{wide.words[0], wide.words[1], wide.words[2], wide.words[3]};
+  *static_cast<FourWords*>(to) = four_words_of(wide);
 }
 
-// Bits [shift, shift + 32) of the two words.
-LOWBIT_DEVICE uint32_t funnel(uint32_t low, uint32_t high, int shift) {
-  return uint32_t((uint64_t{high} << 32 | low) >> shift);
+// The first `count` bytes of a word, for any count.
+LOWBIT_DEVICE uint32_t first_bytes(uint32_t word, int count) {
+  return count >= 4 ? word : count <= 0 ? 0 : word & ((1U << 8 * count) - 1);
 }
 
+// What a kernel knows of a range when it asks for it.
+enum class Extent {
+  kAligned,  // it is whole, and aligned to the widest load that divides it
+  kWords,    // it is whole, and aligned to a word
+  kWhole,
+  kPartial,
+};
+
+// `Count` words of an input, on their way. Nothing waits for them until word() is called, so a
+// kernel makes all its windows first.
 template <int Count>
-LOWBIT_DEVICE void load_words(const uint8_t* from, uint32_t (&words)[Count]) {
-  if (Count % 4 == 0 && is_aligned(from, kPacketBytes)) {
-    LOWBIT_UNROLL
-    for (int i = 0; i < Count / 4; ++i) {
-      const Packet wide = load_wide(from + kPacketBytes * i);
+class Window {
+ public:
+  static constexpr int kWords = Count;
+  static constexpr int kWidestLoad = Count % 4 == 0 ? 16 : Count % 2 == 0 ? 8 : 4;
+
+  // Past `bytes`, the words hold anything.
+  template <Extent Kind>
+  LOWBIT_DEVICE void fetch(const uint8_t* from, int bytes = 4 * Count) {
+    if constexpr (Kind == Extent::kAligned || Kind == Extent::kWords) {
+      fetch_aligned<Kind == Extent::kAligned ? kWidestLoad : 4>(from);
+    } else {
+      const auto address = reinterpret_cast<uintptr_t>(from);
+      // NOLINTNEXTLINE(*-no-int-to-ptr): a mask is a third of the instructions of a subtraction
+      const auto* first = reinterpret_cast<const uint32_t*>(address & ~uintptr_t{3});
+      const int end = int(address % 4) + (Kind == Extent::kWhole ? 4 * Count : bytes);
+      shift_ = 8 * uint32_t(address);
       LOWBIT_UNROLL
-      for (int j = 0; j < 4; ++j) words[4 * i + j] = wide.words[j];
+      for (int i = 0; i <= Count; ++i) {
+        const bool is_certain = i == 0 || (Kind == Extent::kWhole && i < Count);
+        aligned_[i] = is_certain || 4 * i < end ? load_input<uint32_t>(first + i) : 0;
+      }
     }
-    return;
   }
-  // The aligned words that overlap the range. The two at its ends are put together from bytes.
-  const int skew = int(reinterpret_cast<uintptr_t>(from) % 4);
-  uint32_t aligned[Count + 1] = {};
-  LOWBIT_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    if (i > 0 || skew == 0) aligned[i] = load_aligned<uint32_t>(from + (4 * i - skew));
+
+  // 1, 2 or 4 bytes that cannot straddle two words.
+  LOWBIT_DEVICE void fetch_within_word(const uint8_t* from) {
+    static_assert(Count == 1);
+    const auto address = reinterpret_cast<uintptr_t>(from);
+    shift_ = 8 * uint32_t(address);
+    // NOLINTNEXTLINE(*-no-int-to-ptr)
+    aligned_[0] = load_input<uint32_t>(reinterpret_cast<const void*>(address & ~uintptr_t{3}));
+    aligned_[1] = 0;
   }
-  LOWBIT_UNROLL
-  for (int byte = 1; byte < 4 && skew != 0; ++byte) {
-    if (byte >= skew) aligned[0] |= uint32_t{from[byte - skew]} << 8 * byte;
-    if (byte <= skew)
-      aligned[Count] |= uint32_t{from[4 * Count - skew + byte - 1]} << 8 * (byte - 1);
+
+  LOWBIT_DEVICE uint32_t word(int i) const { return funnel(aligned_[i], aligned_[i + 1], shift_); }
+
+  // Each load is `stride` after the one before.
+  template <int LoadBytes>
+  LOWBIT_DEVICE void fetch_aligned(const uint8_t* from, int stride = LoadBytes) {
+    shift_ = aligned_[Count] = 0;
+    LOWBIT_UNROLL
+    for (int i = 0; i < Count; i += LoadBytes / 4, from += stride) {
+      if constexpr (LoadBytes == 16) {
+        const Packet packet = packet_of(load_input<FourWords>(from));
+        for (int j = 0; j < 4; ++j) aligned_[i + j] = packet.words[j];
+      } else if constexpr (LoadBytes == 8) {
+        const auto two = load_input<TwoWords>(from);
+        aligned_[i] = two.x;
+        aligned_[i + 1] = two.y;
+      } else {
+        aligned_[i] = load_input<uint32_t>(from);
+      }
+    }
   }
-  LOWBIT_UNROLL
-  for (int i = 0; i < Count; ++i) words[i] = funnel(aligned[i], aligned[i + 1], 8 * skew);
+
+ private:
+  uint32_t aligned_[Count + 1];
+  uint32_t shift_;
+};
+
+// From 1 to 4 bytes, which become the low bytes of word(0). If `IsAligned`, to their own size.
+template <bool IsAligned = false>
+LOWBIT_DEVICE Window<1> fetch_bytes(const uint8_t* from, int bytes) {
+  Window<1> window;
+  if constexpr (IsAligned)
+    window.fetch_within_word(from);
+  else
+    window.fetch<Extent::kPartial>(from, bytes);
+  return window;
 }
 
 // At most kPacketBytes, and zeros for the rest.
 LOWBIT_DEVICE Packet load_up_to(const uint8_t* from, int64_t bytes) {
-  if (bytes >= kPacketBytes) {
-    Packet wide;
-    load_words(from, wide.words);
-    return wide;
-  }
-  uint64_t low = 0;
-  uint64_t high = 0;
-  LOWBIT_NO_UNROLL
-  for (int i = int(max<int64_t>(bytes, 0)) - 1; i >= 0; --i) {
-    high = high << 8 | low >> 56;
-    low = low << 8 | from[i];
-  }
-  return {{uint32_t(low), uint32_t(low >> 32), uint32_t(high), uint32_t(high >> 32)}};
+  Packet packet = {};
+  if (bytes <= 0) return packet;
+  const auto count = int(min<int64_t>(bytes, kPacketBytes));
+  Window<4> window;
+  window.fetch<Extent::kPartial>(from, count);
+  LOWBIT_UNROLL
+  for (int i = 0; i < 4; ++i) packet.words[i] = first_bytes(window.word(i), count - 4 * i);
+  return packet;
 }
 
 // A team of threads copies bytes between any two kinds of memory.

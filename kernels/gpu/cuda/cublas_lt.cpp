@@ -1,5 +1,6 @@
 // Large FP8 products through cuBLASLt, which has rowwise scales on Hopper alone. The library is
-// loaded if it is there. Where it turns a product down, lowbit's own kernel runs instead.
+// loaded if it is there. No other kernel ever runs under its name: if it turns a product
+// down, the call fails.
 #include <dlfcn.h>
 
 #include "kernels/gpu/common/records.h"
@@ -31,12 +32,9 @@ void* find(const char* name) {
     return function != nullptr && function(__VA_ARGS__) == CUBLAS_STATUS_SUCCESS; \
   }()
 
-bool is_wide(const uint8_t* data, int64_t stride) {
-  return is_aligned(data, kPacketBytes) && stride % kPacketBytes == 0;
-}
-
 bool suits(const Matrix& operand) {
-  return is_wide(operand.data.data, operand.data.stride) &&
+  return operand.format.group == kGroupIsRow &&
+         has_aligned_rows(operand.data.data, operand.data.stride) &&
          is_aligned(operand.scales.data, kPacketBytes) && operand.scales.stride == sizeof(float);
 }
 
@@ -90,49 +88,64 @@ bool multiply(const MatmulProblem& p, const Matrix& x, const Dense& out, const L
                    static_cast<cudaStream_t>(launch.stream));
 }
 
-const char* why_not(const MatmulProblem& p) {
-  if (const char* reason = why_not_fp8(p)) return reason;
-  if (p.weights.format.elements != Elements::kE4m3) return "the type is not fp8_e4m3";
-  const bool aligned = p.k() > 0 && p.k() % kPacketBytes == 0 && p.n() % kPacketBytes == 0 &&
-                       suits(p.weights) &&
-                       (p.activations == Activations::kFp8 || suits(p.x_quantized));
-  return aligned ? nullptr : "N, K and the operands are not all aligned to 16";
-}
-
-GemmPlan plan_for(const MatmulProblem& p) { return {p, {128, 128, 128}, /*may_split=*/false}; }
-
-// It would round a bias to 16 bits, so with one the sums go through the workspace. The size must
-// not depend on out's address, which a query may lack.
+// It would round a bias to 16 bits, and needs an aligned output. Otherwise its sums go through the
+// workspace. The size must not depend on out's address, which a query may lack.
 bool is_staged(const MatmulProblem& p) {
   return p.bias.present() || p.out.stride % kPacketBytes != 0;
 }
 
+int64_t staged_bytes(const MatmulProblem& p) {
+  return is_staged(p) ? p.m() * p.n() * int64_t{sizeof(float)} : 0;
+}
+
+struct FinishSums : PlainBlocks {
+  Output output;
+  const float* sums;
+
+  LOWBIT_DEVICE void operator()(int64_t block) const {
+    const auto [m, n] = divide(thread_of(block), output.out.cols);
+    if (m < output.out.rows) output.finish(m, n, sums[thread_of(block)]);
+  }
+};
+
+const char* why_not(const MatmulProblem& p) {
+  if (const char* reason = why_not_rowwise_fp8(p)) return reason;
+  if (p.weights.format.elements != Elements::kE4m3) return "the type is not fp8_e4m3";
+  const bool aligned = p.k() > 0 && p.k() % kPacketBytes == 0 && p.n() % kPacketBytes == 0 &&
+                       suits(p.weights) &&
+                       (p.activations == Activations::kFp8 || suits(p.x_quantized)) &&
+                       (is_staged(p) || is_aligned(p.out.data, kPacketBytes));
+  return aligned ? nullptr
+                 : "N, K and the operands are not all aligned to 16, with a scale for each row";
+}
+
 Schedule schedule(const MatmulProblem& p) {
-  const GemmPlan plan = plan_for(p);
   const double flops = 2 * element_count(p.out) * double(p.k());
   const double handicap =
       p.m() <= 64 ? 1e9 : 0;  // small batches are what lowbit's own tiles are for
-  return {.run = {1, handicap +
-                         max(nanoseconds_to_move(double(p.n()) * double(p.k())), flops / 1300e3)},
-          .workspace_bytes = plan.x_bytes() + (is_staged(p) ? plan.partial_bytes() : 0) +
-                             kScratchAlignment + kScratchBytes};
+  const double quantizing = fp8_x_bytes(p) > 0 ? nanoseconds_to_move(double(fp8_x_bytes(p))) : 0;
+  const double multiplying =
+      max(nanoseconds_to_move(double(p.n()) * double(p.k())), flops / 1300e3);
+  return {.run = {1, handicap + quantizing + multiplying},
+          .workspace_bytes = fp8_x_bytes(p) + staged_bytes(p) + kScratchAlignment + kScratchBytes};
 }
 
 const char* run(const MatmulProblem& p, const Launch& launch) {
   if (p.m() == 0 || p.n() == 0) return nullptr;
-  const GemmPlan plan = plan_for(p);
   Queue queue(launch);
-  const Matrix x = plan.quantized_x(queue);
-  const Output output = plan.output(launch, is_staged(p));
-  const Dense staged = {reinterpret_cast<uint8_t*>(output.partials), DType::kF32, p.m(), p.n(),
-                        4 * p.n()};
-  const Dense& out = is_staged(p) ? staged : p.out;
-  uint8_t* scratch = launch.workspace + plan.x_bytes() + (is_staged(p) ? plan.partial_bytes() : 0);
+  const Matrix x = quantized_x(p, queue);
+  if (queue.failure() != nullptr) return queue.failure();
+  uint8_t* sums = launch.workspace + fp8_x_bytes(p);
+  uint8_t* scratch = sums + staged_bytes(p);
   scratch += -reinterpret_cast<uintptr_t>(scratch) % kScratchAlignment;
-  if (is_wide(out.data, out.stride) && multiply(p, x, out, launch, scratch)) {
-    return finish_splits(queue, output);
+  const Dense staged = {sums, DType::kF32, p.m(), p.n(), 4 * p.n()};
+  if (!multiply(p, x, is_staged(p) ? staged : p.out, launch, scratch)) {
+    return "cuBLASLt turned the product down; force another kernel, or tune";
   }
-  return enqueue_fp8_gemm(queue, p, x);
+  if (!is_staged(p)) return nullptr;
+  const Output output = {p.out, p.bias, {}, {}, 1, p.k(), nullptr, nullptr, 0};
+  const FinishSums body = {{}, output, reinterpret_cast<const float*>(sums)};
+  return queue.run(body, ceil_div(p.m() * p.n(), kThreads)).failure();
 }
 
 }  // namespace

@@ -9,6 +9,8 @@
 namespace lowbit::gpu {
 
 struct MatrixCore {
+  static constexpr int kSide = 16;
+  static constexpr int kParts = 4;
   static constexpr int kFragments = 2;
   static constexpr int kSums = 8;
   using Operand = uint32_t[kFragments][2];
@@ -20,6 +22,15 @@ struct MatrixCore {
   LOWBIT_DEVICE static int a_row_of_sum(int lane, int sum) { return lane / 4 + sum / 2 % 2 * 8; }
   LOWBIT_DEVICE static int b_row_of_sum(int lane, int sum) {
     return sum / 4 * 8 + lane % 4 * 2 + sum % 2;
+  }
+
+  template <class PacketAt>
+  LOWBIT_DEVICE static void load(uint32_t (&words)[kFragments][4], int lane, int row_bytes,
+                                 PacketAt packet_at) {
+    LOWBIT_UNROLL
+    for (int fragment = 0; fragment < kFragments; ++fragment) {
+      load_matrices(words[fragment], packet_at(lane % 8, lane / 8) + 8 * fragment * row_bytes);
+    }
   }
 
   template <Elements Type>
@@ -37,5 +48,8 @@ struct MatrixCore {
     }
   }
 };
+
+template <Elements Type>
+using WideFp8Core = MatrixCore;
 
 }  // namespace lowbit::gpu

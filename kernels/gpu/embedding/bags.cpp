@@ -1,110 +1,213 @@
-// Bags of any number of tables, in one launch.
+// Bags of any number of tables, in a launch for each kind of table.
 //
-// A block has 32 strips of one feature's output, and four threads for each, which take every fourth
-// index of its bag. Neighbouring threads have neighbouring strips, so they read a row together. The
-// four are combined in a fixed order.
-#include "kernels/gpu/codecs/strip_codec.h"
+// A thread has one step of one bag's output, and neighbouring threads have neighbouring steps, so
+// they read a row together. It has four rows in flight. Where bags are long, a team of four
+// threads, one from each quarter of the block, take turns at a bag, and their sums are added in a
+// fixed order.
 #include "kernels/gpu/common/records.h"
+#include "kernels/gpu/common/step_writer.h"
 #include "kernels/gpu/embedding/lookup.h"
+#include "kernels/gpu/readers/readers.h"
 
 namespace lowbit::gpu {
 namespace {
 
-constexpr int kTeam = 4;
-constexpr int kBlockStrips = kThreads / kTeam;
+constexpr int kLongBagTeam = 4;
+constexpr int64_t kLongBag = 48;
 
-int64_t blocks_for(int64_t batch, int64_t cols) {
-  return ceil_div(batch * strips_in(cols), kBlockStrips);
-}
+// Biases are summed apart from the codes, and the two sums largely cancel. Joining them after this
+// many turns keeps both, and so their rounding, small.
+constexpr int kTurnsBetweenJoins = 4;
 
-struct Bags : PlainBlocks {
+struct BagArguments : PlainBlocks {
   DeviceLookup lookup;
   Pooling pooling;
   Dense weights;
   Dense out;
+  int team;
+};
+
+// One thread's share of a bag.
+struct Pool {
+  Values values;
+  float bias;
+  int64_t count;
+
+  LOWBIT_DEVICE void join_bias() {
+    LOWBIT_UNROLL
+    for (float& value : values) value += bias;
+    bias = 0;
+  }
+
+  template <class Step>
+  LOWBIT_DEVICE void add(const Step& step, float weight) {
+    LOWBIT_UNROLL
+    for (int col = 0; col < kCols; ++col) {
+      values[col] = fused(step.summand(col), step.scale(col) * weight, values[col]);
+      if constexpr (Step::kHasBias && Step::kGroups > 1)
+        values[col] += step.bias(Step::group_of(col)) * weight;
+    }
+    if constexpr (Step::kHasBias && Step::kGroups == 1) bias = fused(step.bias(0), weight, bias);
+  }
+
+  template <class ValueAt>
+  LOWBIT_DEVICE void keep_greater(ValueAt value_at) {
+    LOWBIT_UNROLL
+    for (int col = 0; col < kCols; ++col) values[col] = max_or_nan(values[col], value_at(col));
+  }
+};
+
+union BagMemory {
+  Slot shares[kThreads];
+  StepWriter<DType::kF32>::Memory f32;
+  StepWriter<DType::kF16>::Memory halves;  // bf16 too
+};
+
+template <StepReader Reader>
+struct Bags : BagArguments {
+  static constexpr int kRows = Reader::kRowsInFlight;
+  static constexpr int kResidentBlocks = kRows == 1 ? 2 : 4;
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
-    LOWBIT_SHARED Strips strips;
-    LOWBIT_SHARED int64_t counts[kThreads];
+    LOWBIT_SHARED BagMemory memory;
     lookup.check_offset(thread_of(block));
-    const int64_t f =
-        lookup.find_feature([&](int64_t i) { return lookup.feature(i).first_block <= block; });
-    const DeviceBinding& feature = lookup.feature(f);
-    const int64_t cols = feature.table.cols;
-    const int thread = thread_index();
-    const int64_t strip = (block - feature.first_block) * kBlockStrips + thread % kBlockStrips;
-    const int64_t sample = strip / strips_in(cols);
-    const int64_t col = (strip - sample * strips_in(cols)) * kStripCols;
+    const DeviceBinding& feature = lookup.share_feature(block);
+    if constexpr (Reader::Step::kHasLevels) share_levels(feature.table.matrix.format);
+    const int64_t cols = feature.table.matrix.cols;
+    const int teams = team == 1 ? kThreads : kThreads / kLongBagTeam;
+    const int member = team == 1 ? 0 : thread_index() / (kThreads / kLongBagTeam);
+    const auto [sample, step] = divide(
+        (block - feature.first_block) * teams + (thread_index() & (teams - 1)), steps_in(cols));
     const bool has_bag = sample < lookup.lookup.batch;
-    if (has_bag) {
-      counts[thread] = pool(feature, f * lookup.lookup.batch + sample, col, strips.slots[thread]);
+
+    Pool pool = {};
+    if (pooling == Pooling::kMax) {
+      LOWBIT_UNROLL
+      for (float& value : pool.values) value = -kInfinity;
+    }
+    if (has_bag) pool_bag(feature, feature.first_bag + sample, member, int(step), pool);
+    if (team > 1) combine_shares(memory.shares, member, pool);
+
+    const bool writes = has_bag && member == 0;
+    const Target target = {out.at(writes ? sample : 0, feature.out_col + step * kCols),
+                           cols_in_step(cols, step), writes ? 1 : 0};
+    write(memory, pool, target, is_in_packets(out, feature.out_col, feature.out_col + cols));
+  }
+
+  LOWBIT_DEVICE void pool_bag(const DeviceBinding& feature, int64_t bag, int member, int step,
+                              Pool& pool) const {
+    const int64_t end = lookup.start(bag + 1);
+    int64_t place = lookup.start(bag) + member * kRows;
+    LOWBIT_NO_UNROLL
+    while (place < end) {
+      LOWBIT_NO_UNROLL
+      for (int turn = 0; turn < kTurnsBetweenJoins && place < end; ++turn, place += team * kRows) {
+        pool_rows(feature, place, end, step, pool);
+      }
+      if constexpr (Reader::Step::kHasBias) pool.join_bias();
+    }
+  }
+
+  LOWBIT_DEVICE void pool_rows(const DeviceBinding& feature, int64_t place, int64_t end, int step,
+                               Pool& pool) const {
+    int64_t rows[kRows];
+    uint32_t absent = 0;
+    pool.count += kRows;
+    if (!lookup.read_plain_rows(feature, place, end, rows)) {
+      lookup.read_any_rows(feature, place, end, /*counts=*/step == 0, rows);
+      LOWBIT_UNROLL
+      for (const int64_t row : rows) {
+        if (row == kLeftOut) --pool.count;
+        if (row == kPrunedRow && pooling == Pooling::kMax)
+          pool.keep_greater([](int) { return 0.0F; });
+      }
+      absent = stand_in_for_absent(rows);
+    }
+    float factors[kRows];
+    read_weights(place, end, factors);
+    typename Reader::Step steps[kRows];
+    Reader::read(feature.table, step, rows, steps);
+    if (pooling == Pooling::kMax) {
+      LOWBIT_NO_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        if ((absent >> i & 1) == 0) pool.keep_greater([&](int col) { return steps[0].value(col); });
+        shift_in(steps, steps[0]);
+      }
+      return;
+    }
+    // Most turns have every row, and so one branch. With all its bytes 0, any step adds zeros.
+    LOWBIT_NO_UNROLL
+    for (; absent != 0; absent &= absent - 1) {
+      LOWBIT_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        if ((absent & -absent) != 1U << i) continue;
+        steps[i] = {};
+        factors[i] = 0;
+      }
+    }
+    LOWBIT_UNROLL
+    for (int i = 0; i < kRows; ++i) pool.add(steps[i], factors[i]);
+  }
+
+  LOWBIT_DEVICE void read_weights(int64_t place, int64_t end, float (&factors)[kRows]) const {
+    LOWBIT_UNROLL
+    for (float& factor : factors) factor = 1;
+    if (!weights.present()) return;
+    if (weights.dtype == DType::kF32 && is_aligned(weights.data, 4) && place + kRows <= end) {
+      LOWBIT_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        factors[i] = load_input<float>(weights.data + 4 * (place + i));
+      return;
+    }
+    LOWBIT_NO_UNROLL
+    for (int64_t at = place; at < place + kRows; ++at) {
+      shift_in(factors, at < end ? weights.get(0, at) : 0);
+    }
+  }
+
+  // Member 0 gets the whole bag.
+  LOWBIT_DEVICE void combine_shares(Slot (&shares)[kThreads], int member, Pool& pool) const {
+    Slot& own = shares[thread_index()];
+    own.put(pool.values);
+    store_aligned(own.bits + Slot::kSpare, pool.count);
+    barrier();
+    LOWBIT_NO_UNROLL
+    for (int other = 1; other < kLongBagTeam && member == 0; ++other) {
+      const Slot& share = shares[thread_index() + other * kThreads / kLongBagTeam];
+      Values values;
+      share.get(values);
+      pool.count += load_aligned<int64_t>(share.bits + Slot::kSpare);
+      LOWBIT_UNROLL
+      for (int col = 0; col < kCols; ++col) {
+        float& value = pool.values[col];
+        value = pooling == Pooling::kMax ? max_or_nan(value, values[col]) : value + values[col];
+      }
     }
     barrier();
-    Place place = {};
-    if (has_bag && thread < kBlockStrips) {
-      finish(strips.slots + thread, counts + thread);
-      place = place_in(out, sample, feature.out_col + col, cols - col);
-    }
-    strips.store(out.dtype, place);
   }
 
-  LOWBIT_DEVICE static float greater_or_nan(float value, float so_far) {
-    return is_nan(value) ? value : max(value, so_far);
-  }
-
-  // Leaves this thread's share in its slot, and gives how many indices that counted.
-  LOWBIT_DEVICE int64_t pool(const DeviceBinding& feature, int64_t bag, int64_t col,
-                             Slot& slot) const {
-    Values pooled;
-    LOWBIT_UNROLL
-    for (int i = 0; i < kStripCols; ++i) pooled[i] = pooling == Pooling::kMax ? -kInfinity : 0;
-    int64_t count = 0;
-    const int64_t end = lookup.start(bag + 1);
-    int64_t place = lookup.start(bag) + thread_index() / kBlockStrips;
-    // The next index is on its way while this row is.
-    int64_t next = place < end ? lookup.row_at(feature, place, col == 0) : kLeftOut;
-    for (; place < end; place += kTeam) {
-      const int64_t row = next;
-      if (place + kTeam < end) next = lookup.row_at(feature, place + kTeam, col == 0);
-      if (row == kLeftOut) continue;
-      ++count;
-      Values values = {};
-      if (row >= 0) decode_strip(feature.table, row, col, slot, values);
-      if (pooling == Pooling::kMax) {
-        LOWBIT_UNROLL
-        for (int i = 0; i < kStripCols; ++i) pooled[i] = greater_or_nan(values[i], pooled[i]);
-      } else {
-        const float weight = weights.present() && row >= 0 ? weights.get(0, place) : 1;
-        LOWBIT_UNROLL
-        for (int i = 0; i < kStripCols; ++i) pooled[i] = fused(values[i], weight, pooled[i]);
-      }
+  LOWBIT_DEVICE void write(BagMemory& memory, Pool& pool, const Target& target,
+                           bool in_packets) const {
+    float(&values)[kCols] = pool.values;
+    if (pool.count == 0 || pooling == Pooling::kMean) {
+      const float share = 1 / float(max<int64_t>(pool.count, 1));
+      LOWBIT_UNROLL
+      for (float& value : values) value = pool.count == 0 ? 0 : value * share;
     }
-    slot.put(pooled);
-    return count;
-  }
-
-  // The team's slots and counts are kBlockStrips apart. The result replaces the first.
-  LOWBIT_DEVICE void finish(Slot* slots, const int64_t* counts) const {
-    int64_t count = 0;
-    for (int member = 0; member < kTeam; ++member) count += counts[member * kBlockStrips];
-    const float share = pooling == Pooling::kMean && count > 0 ? 1 / float(count) : 1;
-    LOWBIT_NO_UNROLL
-    for (int first = 0; first < kStripCols; first += 4) {
-      float parts[kTeam][4];
-      for (int member = 0; member < kTeam; ++member) {
-        slots[member * kBlockStrips].get(first, parts[member]);
-      }
-      Packet results;
-      for (int i = 0; i < 4; ++i) {
-        float result = parts[0][i];
-        for (int member = 1; member < kTeam; ++member) {
-          const float part = parts[member][i];
-          result = pooling == Pooling::kMax ? greater_or_nan(part, result) : result + part;
-        }
-        results.words[i] = bits_of(count > 0 ? result * share : 0);
-      }
-      store_wide(slots->bits + first, results);
+    if (out.dtype == DType::kF32) {
+      StepWriter<DType::kF32> writer(memory.f32, target, 0, in_packets);
+      writer.stage([&](int i) { return bits_of(values[i]); });
+      return writer.write();
     }
+    StepWriter<DType::kF16> writer(memory.halves, target, 0, in_packets);
+    if (out.dtype == DType::kF16) {
+      writer.stage(
+          [&](int i) { return round_pair<DType::kF16>(values[2 * i], values[2 * i + 1]); });
+    } else {
+      writer.stage(
+          [&](int i) { return round_pair<DType::kBF16>(values[2 * i], values[2 * i + 1]); });
+    }
+    writer.write();
   }
 };
 
@@ -114,16 +217,26 @@ Schedule schedule(const EmbeddingBagProblem& p) {
 }
 
 const char* run(const EmbeddingBagProblem& p, const Launch& launch) {
+  const Lookup& lookup = p.lookup;
+  const bool are_long = lookup.indices.cols / kLongBag >= lookup.feature_count * lookup.batch;
+  const int team = are_long ? kLongBagTeam : 1;
   Queue queue(launch);
-  int64_t blocks = 0;
-  const Bags body = {
-      {}, send_lookup(queue, p.lookup, blocks_for, &blocks), p.pooling, p.weights, p.out};
-  return queue.run(body, with_offset_checks(p.lookup, blocks)).failure();
+  LookupLaunches each(queue, lookup, LookupLaunches::kOneForEachReader, lookup.batch,
+                      kThreads / team);
+  while (each.next()) {
+    const BagArguments arguments = {{}, each.features(), p.pooling, p.weights, p.out, team};
+    run_with_reader<Bags>(queue, each.reader(), arguments, each.blocks());
+  }
+  return queue.failure();
 }
 
 }  // namespace
 
-constinit Kernel<EmbeddingBagProblem> kEmbeddingBag = {
-    .name = "embedding_bag." LOWBIT_GPU_NAME, .schedule = schedule, .launch = run};
+Kernel<EmbeddingBagProblem> embedding_bag_kernel(const char* name) {
+  return {.name = name,
+          .why_not = [](const EmbeddingBagProblem& p) { return why_not_lookup(p.lookup); },
+          .schedule = schedule,
+          .launch = run};
+}
 
 }  // namespace lowbit::gpu

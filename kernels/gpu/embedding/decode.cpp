@@ -1,83 +1,142 @@
-// Dequantize and embedding, which differ only in the rows they pick. A thread has a strip.
-#include "kernels/gpu/codecs/strip_codec.h"
+// Dequantize and embedding, which differ only in the rows they pick. A thread has the same step of
+// a few rows of the output, and takes two at a time. Most of the traffic is writing, so that is
+// enough loads in flight.
 #include "kernels/gpu/common/records.h"
+#include "kernels/gpu/common/step_writer.h"
 #include "kernels/gpu/embedding/lookup.h"
+#include "kernels/gpu/readers/readers.h"
 
 namespace lowbit::gpu {
 namespace {
 
-struct SourceRow {
-  const Matrix* matrix;
-  int64_t row;  // negative for zeros
-};
+constexpr int kMostRows = 2;
+constexpr int64_t kMostTurns = 4;
+constexpr int64_t kThreadsToFill = 1 << 17;
 
-template <class SourceOf>
-LOWBIT_DEVICE void decode_block(const Dense& out, int64_t block, SourceOf source_of) {
-  LOWBIT_SHARED Strips strips;
-  const int64_t row = thread_of(block) / strips_in(out.cols);
-  const int64_t col = (thread_of(block) - row * strips_in(out.cols)) * kStripCols;
-  Place place = {};
-  if (row < out.rows) {
-    Slot& slot = strips.slots[thread_index()];
-    const SourceRow source = source_of(row, col == 0);
-    Values values = {};
-    if (source.row >= 0) decode_strip(*source.matrix, source.row, col, slot, values);
-    slot.put(values);
-    place = place_in(out, row, col, out.cols - col);
-  }
-  strips.store(out.dtype, place);
-}
-
-int64_t blocks_for(const Dense& out) { return ceil_div(out.rows * strips_in(out.cols), kThreads); }
-
-struct Dequantize : PlainBlocks {
-  DequantizeProblem p;
-
-  LOWBIT_DEVICE void operator()(int64_t block) const {
-    decode_block(p.out, block, [&](int64_t row, bool /*first*/) {
-      return SourceRow{&p.tensor, row};
-    });
-  }
-};
-
-struct Embedding : PlainBlocks {
-  DeviceLookup lookup;
+struct DecodeArguments : PlainBlocks {
+  DeviceLookup lookup;  // with no indices, a place is its own row
   Dense out;
+  int band_rows;  // that a thread has
+};
+
+template <StepReader Reader, DType Type>
+struct Decode : DecodeArguments {
+  static constexpr int kRows = min(kMostRows, Reader::kRowsInFlight);
+  static constexpr int kResidentBlocks = Reader::kRowsInFlight == 1   ? 2
+                                         : Reader::kRowsInFlight == 2 ? 3
+                                         : Type == DType::kF32        ? 4
+                                                                      : 5;
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
+    LOWBIT_SHARED typename StepWriter<Type>::Memory staged;
     lookup.check_offset(thread_of(block));
-    decode_block(out, block, [&](int64_t place, bool first) {
-      const DeviceBinding& feature = lookup.feature_of_place(place);
-      return SourceRow{&feature.table, lookup.row_at(feature, place, first)};
-    });
+    const DeviceBinding& feature = lookup.share_feature(block);
+    if constexpr (Reader::Step::kHasLevels) share_levels(feature.table.matrix.format);
+    const int64_t own_block = block - feature.first_block;
+    if (own_block >= feature.blocks) return;
+
+    // Only the device knows how many places a feature has, so its blocks take turns at them.
+    const int64_t begin = lookup.start(feature.first_bag);
+    const int64_t end = lookup.start(feature.first_bag + lookup.lookup.batch);
+    const int64_t steps = steps_in(out.cols);
+    const int64_t items =
+        divide(max<int64_t>(end - begin, 0) + band_rows - 1, band_rows).whole * steps;
+    LOWBIT_NO_UNROLL
+    for (int64_t first = own_block * kThreads; first < items; first += feature.blocks * kThreads) {
+      const auto [band, step] = divide(first + thread_index(), steps);
+      const int64_t top = begin + band * band_rows;
+      const auto count = int(clamp<int64_t>(end - top, 0, band_rows));
+      const Target target = {out.row(count > 0 ? top : 0) + step * kCols * StepWriter<Type>::kSize,
+                             cols_in_step(out.cols, step), count};
+      StepWriter<Type> writer(staged, target, out.stride, is_in_packets(out, 0, out.cols));
+      LOWBIT_NO_UNROLL
+      for (int row = 0; row < band_rows; row += kRows) {
+        decode(writer, feature, top + row, count - row, int(step));
+      }
+    }
+  }
+
+  // Of the places from `place` on, `count` exist, which may be 0 or less.
+  LOWBIT_DEVICE void decode(StepWriter<Type>& writer, const DeviceBinding& feature, int64_t place,
+                            int count, int step) const {
+    int64_t rows[kRows];
+    uint32_t absent = 0;
+    if (!lookup.lookup.indices.present()) {
+      LOWBIT_UNROLL
+      for (int i = 0; i < kRows; ++i) rows[i] = i < count ? place + i : 0;
+    } else if (!lookup.read_plain_rows(feature, place, place + count, rows)) {
+      lookup.read_any_rows(feature, place, place + count, /*counts=*/step == 0, rows);
+      absent = stand_in_for_absent(rows);
+    }
+    typename Reader::Step steps[kRows];
+    Reader::read(feature.table, step, rows, steps);
+
+    LOWBIT_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      writer.stage([&](int word) { return word_of_values<Type>(steps[i], word); });
+      if ((absent >> i & 1) != 0) writer.stage_zeros();
+      writer.write();
+    }
   }
 };
 
-Schedule schedule_dequantize(const DequantizeProblem& p) {
-  return {{1, nanoseconds_to_move(4 * element_count(p.out))}};
+template <class Reader>
+using DecodeToF32 = Decode<Reader, DType::kF32>;
+template <class Reader>
+using DecodeToF16 = Decode<Reader, DType::kF16>;
+template <class Reader>
+using DecodeToBf16 = Decode<Reader, DType::kBF16>;
+
+const char* decode(const Lookup& lookup, const Dense& out, const Launch& launch) {
+  Queue queue(launch);
+  // Twice an even share, so that a feature with more than that is not far behind.
+  const int64_t places = min(out.rows, 2 * ceil_div(out.rows, lookup.feature_count));
+  const int64_t steps = steps_in(out.cols);
+  const auto band_rows =
+      int(kMostRows * clamp<int64_t>(out.rows * steps / kMostRows / kThreadsToFill, 1, kMostTurns));
+  const auto run = out.dtype == DType::kF32   ? run_with_reader<DecodeToF32, DecodeArguments>
+                   : out.dtype == DType::kF16 ? run_with_reader<DecodeToF16, DecodeArguments>
+                                              : run_with_reader<DecodeToBf16, DecodeArguments>;
+  LookupLaunches each(queue, lookup, LookupLaunches::kOneForEachReader, ceil_div(places, band_rows),
+                      kThreads);
+  while (each.next())
+    run(queue, each.reader(), {{}, each.features(), out, band_rows}, each.blocks(), 0);
+  return queue.failure();
 }
 
 const char* dequantize(const DequantizeProblem& p, const Launch& launch) {
-  return Queue(launch).run(Dequantize{{}, p}, p.out.cols == 0 ? 0 : blocks_for(p.out)).failure();
+  if (p.out.cols == 0) return nullptr;
+  Lookup every_row = {};
+  every_row.features = &p.tensor;
+  every_row.read_feature = [](const void* tensor, int64_t /*index*/) {
+    return TableBinding{static_cast<const Matrix*>(tensor), {}, kNoPadding};
+  };
+  every_row.feature_count = every_row.batch = 1;
+  every_row.indices.cols = p.out.rows;
+  return decode(every_row, p.out, launch);
 }
 
-Schedule schedule_embedding(const EmbeddingProblem& p) {
-  return {.run = {1, nanoseconds_to_move(4 * element_count(p.out))},
-          .workspace_bytes = feature_workspace_bytes(p.lookup)};
-}
-
-const char* embedding(const EmbeddingProblem& p, const Launch& launch) {
-  Queue queue(launch);
-  const Embedding body = {{}, send_lookup(queue, p.lookup), p.out};
-  return queue.run(body, with_offset_checks(p.lookup, blocks_for(p.out))).failure();
-}
+Phase writing(const Dense& out) { return {1, nanoseconds_to_move(4 * element_count(out))}; }
 
 }  // namespace
 
-constinit Kernel<DequantizeProblem> kDequantize = {
-    .name = "dequantize." LOWBIT_GPU_NAME, .schedule = schedule_dequantize, .launch = dequantize};
+Kernel<DequantizeProblem> dequantize_kernel(const char* name) {
+  return {.name = name,
+          .why_not = [](const DequantizeProblem& p) { return why_not_row_of(p.out.cols); },
+          .schedule = [](const DequantizeProblem& p) { return Schedule{writing(p.out)}; },
+          .launch = dequantize};
+}
 
-constinit Kernel<EmbeddingProblem> kEmbedding = {
-    .name = "embedding." LOWBIT_GPU_NAME, .schedule = schedule_embedding, .launch = embedding};
+Kernel<EmbeddingProblem> embedding_kernel(const char* name) {
+  return {.name = name,
+          .why_not = [](const EmbeddingProblem& p) { return why_not_row_of(p.out.cols); },
+          .schedule =
+              [](const EmbeddingProblem& p) {
+                return Schedule{.run = writing(p.out),
+                                .workspace_bytes = feature_workspace_bytes(p.lookup)};
+              },
+          .launch = [](const EmbeddingProblem& p,
+                       const Launch& launch) { return decode(p.lookup, p.out, launch); }};
+}
 
 }  // namespace lowbit::gpu

@@ -1,8 +1,9 @@
-// The operations that move rows without decoding them: packed lookup, update and prepack. A team of
+// The operations that move rows without decoding them: packed lookup and update. A team of
 // threads has a row.
 #include "kernels/formats/rows.h"
 
-#include "kernels/gpu/common/bytes.h"
+#include "kernels/gpu/codecs/quantize.h"
+#include "kernels/gpu/codecs/slab_copies.h"
 #include "kernels/gpu/common/records.h"
 #include "kernels/gpu/embedding/lookup.h"
 
@@ -29,12 +30,14 @@ struct PackedEmbedding : PlainBlocks {
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
     lookup.check_offset(thread_of(block));
-    if (thread_of(block) == 0) copy_tensor_scale(lookup.feature(0).table, out);
+    if (thread_of(block) == 0) copy_tensor_scale(lookup.feature(0).table.matrix, out);
     const int64_t place = thread_of(block) / kTeam;
     if (place >= out.rows) return;
     const DeviceBinding& feature = lookup.feature_of_place(place);
     const int64_t row = lookup.row_at(feature, place, member() == 0);
-    if (row >= 0) copy_together(feature.table, row, out, place);
+    const Matrix& table = feature.table.matrix;
+    if (row >= 0 && !is_in_slabs(table)) copy_together(table, row, out, place);
+    if (row >= 0 && is_in_slabs(table) && member() == 0) copy_from_slabs(table, row, out, place);
     if (row < 0 && member() == 0) clear_row(out, place);
   }
 };
@@ -46,32 +49,10 @@ Schedule schedule_packed(const PackedEmbeddingProblem& p) {
 
 const char* packed_embedding(const PackedEmbeddingProblem& p, const Launch& launch) {
   Queue queue(launch);
-  const PackedEmbedding body = {{}, send_lookup(queue, p.lookup), p.out};
-  return queue
-      .run(body, with_offset_checks(p.lookup, blocks_for(max(p.out.rows, p.out.outer.rows))))
-      .failure();
-}
-
-struct CopyPlane : PlainBlocks {
-  Plane from;
-  Plane to;
-
-  LOWBIT_DEVICE void operator()(int64_t block) const {
-    const int64_t row = thread_of(block) / kTeam;
-    if (row < to.rows) copy_bytes(to.row(row), from.row(row), to.row_bytes, member(), kTeam);
-  }
-};
-
-Schedule schedule_prepack(const PrepackProblem& p) {
-  return {{1, nanoseconds_to_move(2 * double(total_bytes(p.target)))}};
-}
-
-const char* prepack(const PrepackProblem& p, const Launch& launch) {
-  Queue queue(launch);
-  for (const auto plane : kPlanes) {
-    const Plane& to = p.target.*plane;
-    queue.run(CopyPlane{{}, p.source.*plane, to}, to.row_bytes == 0 ? 0 : blocks_for(to.rows));
-  }
+  LookupLaunches only(queue, p.lookup, LookupLaunches::kOneForAll, 0, 1);
+  only.next();
+  queue.run(PackedEmbedding{{}, only.features(), p.out},
+            max(only.blocks(), blocks_for(max(p.out.rows, p.out.outer.rows))));
   return queue.failure();
 }
 
@@ -156,18 +137,15 @@ const char* update(const UpdateProblem& p, const Launch& launch) {
 
 }  // namespace
 
-constinit Kernel<PackedEmbeddingProblem> kPackedEmbedding = {
-    .name = "packed_embedding." LOWBIT_GPU_NAME,
-    .schedule = schedule_packed,
-    .launch = packed_embedding};
+Kernel<PackedEmbeddingProblem> packed_embedding_kernel(const char* name) {
+  return {.name = name, .schedule = schedule_packed, .launch = packed_embedding};
+}
 
-constinit Kernel<PrepackProblem> kPrepackCopy = {
-    .name = "prepack." LOWBIT_GPU_NAME, .schedule = schedule_prepack, .launch = prepack};
-
-constinit Kernel<UpdateProblem> kUpdate = {
-    .name = "update." LOWBIT_GPU_NAME,
-    .why_not = [](const UpdateProblem& p) { return why_not_quantize(p.staged); },
-    .schedule = schedule_update,
-    .launch = update};
+Kernel<UpdateProblem> update_kernel(const char* name) {
+  return {.name = name,
+          .why_not = [](const UpdateProblem& p) { return why_not_quantize(p.staged); },
+          .schedule = schedule_update,
+          .launch = update};
+}
 
 }  // namespace lowbit::gpu

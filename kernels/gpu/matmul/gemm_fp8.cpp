@@ -1,192 +1,252 @@
-// FP8 x FP8 on matrix cores, with both rows' scales applied to the finished sum.
+// FP8 x FP8 on matrix cores. A chip that lacks the FP8 type multiplies the same elements as f16,
+// which holds them exactly.
 //
-// A step is 64 columns: a 16-byte packet for each part. A chip that lacks the FP8 type multiplies
-// the same elements as f16, which holds them exactly.
-//
-// Each step's product starts from zero and is added in f32 outside the matrix core, since some keep
-// only 14 bits when they add FP8 products.
-#include "kernels/formats/elements/fp8.h"
+// Each 64 columns are multiplied from zero and added in f32 outside the matrix core, since some
+// keep only 14 bits when they add FP8 products. Scales of whole rows are applied to the finished
+// sum, and those of 128 columns as each part is added.
+#include "kernels/gpu/common/floats.h"
+#include "kernels/gpu/common/fp8_pairs.h"
 #include "kernels/gpu/common/records.h"
-#include "kernels/gpu/matmul/tiles.h"
+#include "kernels/gpu/matmul/pipeline.h"
 
 namespace lowbit::gpu {
 namespace {
 
-constexpr int kStepCols = 4 * kPacketBytes;
+constexpr int kPartPackets = 4;
+constexpr int kPartCols = kPartPackets * kPacketBytes;
 
-// A word's even bytes, or its odd ones, as a pair of f16. The multiply makes up for the exponent's
-// different bias, and leaves no subnormal for a matrix core to flush.
-template <Elements Type>
-LOWBIT_DEVICE uint32_t to_f16_pair(uint32_t word, int odd) {
-  constexpr Fp8Type kType = fp8_type(Type);
-  const uint32_t high = (odd != 0 ? word : word << 8) & 0xFF00FF00U;
-  if constexpr (kType.has_infinity) {
-    return high;
-  } else {
-    const uint32_t fields = high >> 1 & 0x3F803F80U;
-    // Bit 14 of each half: all fields are ones, or for FNUZ none are and the sign is.
-    const uint32_t nan =
-        (kType.has_negative_zero() ? fields + 0x00800080U : ~(fields + 0x3F803F80U) & high >> 1) &
-        0x40004000U;
-    constexpr uint32_t kFactor = uint32_t(30 - kType.bias) * 0x04000400U;
-    return fma_pairs<DType::kF16>((high & 0x80008000U) | fields | (nan - (nan >> 5)) | nan, kFactor,
-                                  0);
-  }
-}
+// What a lane holds of a core's rows over 64 columns, as the operands of successive multiplies.
+template <class Core, Elements Type>
+struct Fp8Operands {
+  static constexpr bool kNative = Core::template kMultiplies<Type>;
+  static constexpr int kOwnPackets = kPartPackets / Core::kParts;
+  static constexpr int kInPacket = kNative ? 2 : 4;
 
-// What a lane holds of 16 rows over one step, as the operands of successive multiplies.
-template <Elements Type>
-struct StepOperands {
-  static constexpr bool kNative = MatrixCore::kMultiplies<Type>;
-  static constexpr int kCount = kNative ? 2 : 4;
-
-  MatrixCore::Operand operands[kCount];
+  typename Core::Operand operands[kOwnPackets * kInPacket];
 
   template <class Tile>
-  LOWBIT_DEVICE void read(const Tile& tile, int first_row, int step, int lane) {
+  LOWBIT_DEVICE void read(const uint8_t* tile, int first_row, int part, int lane) {
     LOWBIT_UNROLL
-    for (int fragment = 0; fragment < MatrixCore::kFragments; ++fragment) {
-      const Packet packet = tile.at(first_row + MatrixCore::row_of_fragment(lane, fragment),
-                                    4 * step + MatrixCore::part_of_fragment(lane, fragment));
+    for (int at = 0; at < Core::kFragments * kOwnPackets; ++at) {
+      const int fragment = at / kOwnPackets;
+      const int own = at % kOwnPackets;
+      const int index =
+          kPartPackets * part + Core::part_of_fragment(lane, fragment) * kOwnPackets + own;
+      const Packet packet =
+          load_wide(tile + Tile::offset(Core::row_of_fragment(lane, fragment), index) +
+                    first_row * Tile::kRowBytes);
       LOWBIT_UNROLL
-      for (int i = 0; i < 2 * kCount; ++i) {
-        if constexpr (kNative) {
-          operands[i / 2][fragment][i % 2] = packet.words[i];
-        } else {
-          operands[i / 2][fragment][i % 2] = to_f16_pair<Type>(packet.words[i / 2], i % 2);
+      for (int i = 0; i < 2 * kInPacket; ++i) {
+        uint32_t& word = operands[own * kInPacket + i / 2][fragment][i % 2];
+        if constexpr (kNative)
+          word = packet.words[i];
+        else
+          word = widen_fp8_pair<Type>(packet.words[i / 2], i % 2);
+      }
+    }
+  }
+
+  LOWBIT_DEVICE void multiply(const Fp8Operands& x, float (&sums)[Core::kSums]) const {
+    LOWBIT_UNROLL
+    for (int i = 0; i < kOwnPackets * kInPacket; ++i) {
+      Core::template multiply<kNative ? DType::kU8 : DType::kF16>(sums, operands[i], x.operands[i]);
+    }
+  }
+};
+
+// A matrix's f32 scales, for groups of 128 columns or more.
+struct BlockScales {
+  Plane plane;
+  int64_t last_row;
+  int row_shift;
+  bool has_groups;
+
+  static BlockScales of(const Matrix& matrix) {
+    Plane plane = matrix.scales;
+    if (matrix.format.group == kGroupIsTensor) plane.stride = 0;
+    static_assert(kSquareSide == 1 << 7);
+    return {plane, matrix.rows - 1, matrix.format.group == kGroupIsSquare ? 7 : 0,
+            matrix.groups > 1};
+  }
+
+  LOWBIT_DEVICE const uint8_t* row(int64_t index) const {
+    return plane.row(min(index, last_row) >> row_shift);
+  }
+};
+
+template <int TileM, int TileN, int TileK>
+struct Fp8Shape {
+  using WeightTile = SharedTile<TileN, TileK / kPacketBytes>;
+  using XTile = SharedTile<TileM, TileK / kPacketBytes>;
+  using Stages = Pipeline<WeightTile, XTile>;
+
+  // A thread of the larger tiles has 128 registers or more.
+  static constexpr int kResidentBlocks =
+      min(Stages::kBlocksThatFit, TileM* TileN >= 128 * 128   ? 1
+                                  : TileM * TileN >= 64 * 128 ? 2
+                                                              : 3);
+};
+
+template <Elements Type, int TileM, int TileN, int TileK, bool InBlocks>
+struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
+  using Shape = Fp8Shape<TileM, TileN, TileK>;
+  using WeightTile = typename Shape::WeightTile;
+  using XTile = typename Shape::XTile;
+  using Core = std::conditional_t<TileM == 128 && TileN == 128, WideFp8Core<Type>, MatrixCore>;
+  using Team = Waves<Core, TileM, TileN, /*MayGoDown=*/TileM == 128 || !kCopiesAsynchronously>;
+  using Operands = Fp8Operands<Core, Type>;
+
+  static constexpr int kMostSharedBytes = max(Shape::Stages::kSharedBytes, Team::kWritingBytes);
+  LOWBIT_INLINE static constexpr int threads(int wave) { return Team::threads(wave); }
+
+  Plane weights;
+  Plane x;
+  BlockScales weight_scales;
+  BlockScales x_scales;
+  Output output;
+
+  LOWBIT_DEVICE void operator()(int64_t block) const {
+    const BlockWork work = work_of(output, TileM, TileN, weights.row_bytes, block);
+    const auto count = int(ceil_div(work.end - work.begin, TileK));
+    const TileStream<WeightTile, Team::kBlockThreads> weight_stream(weights, work.top_n, work.begin,
+                                                                    work.end, count);
+    const TileStream<XTile, Team::kBlockThreads> x_stream(x, work.top_m, work.begin, work.end,
+                                                          count);
+    typename Team::Sums sums = {};
+    if constexpr (InBlocks) {
+      // A stage's scales are fetched while the one before is multiplied: the weights', and then
+      // x's.
+      static_assert(TileK == kSquareSide && TileN + TileM <= Team::kBlockThreads);
+      LOWBIT_SHARED float scales[2][TileN + TileM];
+      const int own = min(thread_index(), TileN + TileM - 1);
+      const bool is_own = own == thread_index();
+      const uint8_t* row = own < TileN ? weight_scales.row(work.top_n + own)
+                                       : x_scales.row(work.top_m + own - TileN);
+      const int64_t stride = (own < TileN ? weight_scales.has_groups : x_scales.has_groups) ? 4 : 0;
+      const auto fetch = [&](int stage) {
+        return fetch_bytes(row + (work.begin / TileK + min(stage, count - 1)) * stride, 4);
+      };
+      if (is_own && count > 0) scales[0][own] = float_of(fetch(0).word(0));
+      Shape::Stages::run(count, weight_stream, x_stream,
+                         [&](int stage, const uint8_t* weight_tile, const uint8_t* x_tile)
+                             LOWBIT_ALWAYS_INLINE {
+                               const Window<1> next = fetch(stage + 1);
+                               multiply(weight_tile, x_tile, scales[stage % 2], sums);
+                               if (is_own) scales[(stage + 1) % 2][own] = float_of(next.word(0));
+                             });
+    } else {
+      Shape::Stages::run(
+          count, weight_stream, x_stream,
+          [&](int /*stage*/, const uint8_t* weight_tile, const uint8_t* x_tile)
+              LOWBIT_ALWAYS_INLINE { multiply(weight_tile, x_tile, nullptr, sums); });
+    }
+    Team::write(sums, output, work);
+  }
+
+  LOWBIT_DEVICE static void multiply(const uint8_t* weight_tile, const uint8_t* x_tile,
+                                     const float* scales, typename Team::Sums& sums) {
+    LOWBIT_NO_UNROLL
+    for (int part = 0; part < TileK / kPartCols; ++part) {
+      Operands rows[Team::kTilesN];
+      LOWBIT_UNROLL
+      for (int i = 0; i < Team::kTilesN; ++i) {
+        rows[i].template read<WeightTile>(weight_tile, Team::first_weight_row(i), part,
+                                          Team::lane());
+      }
+      LOWBIT_UNROLL
+      for (int j = 0; j < Team::kTilesM; ++j) {
+        Operands values;
+        values.template read<XTile>(x_tile, Team::first_x_row(j), part, Team::lane());
+        LOWBIT_UNROLL
+        for (int i = 0; i < Team::kTilesN; ++i) {
+          float products[Core::kSums] = {};
+          rows[i].multiply(values, products);
+          LOWBIT_UNROLL
+          for (int s = 0; s < Core::kSums; ++s)
+            sums[i][j][s] = added(sums[i][j][s], products[s], scales, i, j, s);
         }
       }
     }
   }
 
-  LOWBIT_DEVICE void multiply(const StepOperands& x, float (&sums)[MatrixCore::kSums]) const {
-    float step[MatrixCore::kSums] = {};
-    LOWBIT_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      MatrixCore::multiply<kNative ? DType::kU8 : DType::kF16>(step, operands[i], x.operands[i]);
-    }
-    for (int s = 0; s < MatrixCore::kSums; ++s) sums[s] += step[s];
+  LOWBIT_DEVICE static float added(float sum, float product, const float* scales, int i, int j,
+                                   int s) {
+    if constexpr (!InBlocks) return sum + product;
+    const int n = Team::first_weight_row(i) + Core::a_row_of_sum(Team::lane(), s);
+    const int m = Team::first_x_row(j) + Core::b_row_of_sum(Team::lane(), s);
+    return fused(product * scales[n], scales[TileN + m], sum);
   }
 };
 
-template <Elements Type, int TileM, int TileN, int TileK>
-struct Fp8Gemm : Waves<TileM, TileN> {
-  using Team = Waves<TileM, TileN>;
-  using WeightTile = SharedTile<TileN, TileK / kPacketBytes>;
-  using XTile = SharedTile<TileM, TileK / kPacketBytes>;
+const char* why_not_fp8(const MatmulProblem& p) {
+  if (!is_scaled_fp8(p.weights.format)) return "weights are not FP8 under f32 scales";
+  const Format& x = p.x_quantized.format;
+  const bool x_matches = p.activations == Activations::kFp8 ||
+                         (p.activations == Activations::kAlreadyQuantized && is_scaled_fp8(x) &&
+                          x.elements == p.weights.format.elements);
+  return x_matches ? why_not_row_of(p.k()) : "activations are not in the weights' FP8 type";
+}
 
-  struct Stage {
-    WeightTile weights;
-    XTile x;
-  };
-  using Memory = GemmMemory<Stage, Team>;
+bool has_row_scales(const Format& format) {
+  return format.group == kGroupIsRow || format.group == kGroupIsTensor;
+}
 
-  Plane weights;
-  Plane x;
-  Output output;
-
-  LOWBIT_DEVICE void operator()(int64_t block) const {
-    LOWBIT_SHARED Memory memory;
-    const BlockWork work(output, TileM, TileN, weights.row_bytes, block);
-    Fetch<WeightTile, Team::kThreads> next_weights;
-    Fetch<XTile, Team::kThreads> next_x;
-    typename Team::Sums sums = {};
-    double_buffered(
-        work, TileK,
-        [&](int64_t col) {
-          next_weights.start(source_in(weights, work.top_n, col, work.end));
-          next_x.start(source_in(x, work.top_m, col, work.end));
-        },
-        [&](int64_t col, int index) {
-          Stage& stage = memory.stages[index];
-          const auto unchanged = [](Packet& /*packet*/) {};
-          next_weights.finish(source_in(weights, work.top_n, col, work.end), stage.weights,
-                              unchanged);
-          next_x.finish(source_in(x, work.top_m, col, work.end), stage.x, unchanged);
-        },
-        [&](int index) { multiply(memory.stages[index], sums); });
-    Team::write(sums, output, work, memory.sums);
-  }
-
-  LOWBIT_DEVICE static void multiply(const Stage& stage, typename Team::Sums& sums) {
-    LOWBIT_NO_UNROLL
-    for (int step = 0; step < TileK / kStepCols; ++step) {
-      StepOperands<Type> rows[Team::kTilesN];
-      LOWBIT_UNROLL
-      for (int i = 0; i < Team::kTilesN; ++i)
-        rows[i].read(stage.weights, Team::first_weight_row(i), step, Team::lane());
-      LOWBIT_UNROLL
-      for (int j = 0; j < Team::kTilesM; ++j) {
-        StepOperands<Type> values;
-        values.read(stage.x, Team::first_x_row(j), step, Team::lane());
-        LOWBIT_UNROLL
-        for (int i = 0; i < Team::kTilesN; ++i) rows[i].multiply(values, sums[i][j]);
-      }
-    }
-  }
-};
-
-template <int TileM, int TileN, int TileK, bool Splits>
-struct Fp8Kernel {
-  static GemmPlan plan_for(const MatmulProblem& p) { return {p, {TileM, TileN, TileK}, Splits}; }
-
+template <int TileM, int TileN, int TileK, bool InBlocks>
+struct Fp8Family {
   static const char* why_not(const MatmulProblem& p) {
-    if (const char* reason = why_not_fp8(p)) return reason;
-    return !Splits || plan_for(p).splits() || p.m() == 0
-               ? nullptr
-               : "K is too short, or the tiles too many, to gain from a split";
+    return InBlocks ? why_not_fp8(p) : why_not_rowwise_fp8(p);
   }
 
-  static Schedule schedule(const MatmulProblem& p) { return plan_for(p).schedule(500e3); }
-
-  static const char* enqueue(Queue& queue, const MatmulProblem& p, const Matrix& x) {
-    const GemmPlan plan = plan_for(p);
-    Output output = plan.output(queue.launch());
-    output.x_scales = x.scales;
-    output.weight_scales = p.weights.scales;
-    with_fp8_type(p.weights.format.elements, [&](auto type) {
-      using Body = Fp8Gemm<decltype(type)::value, TileM, TileN, TileK>;
-      queue.run(Body{{}, p.weights.data, x.data, output}, plan.blocks());
-    });
-    return finish_splits(queue, output);
+  static GemmPlan plan(const MatmulProblem& p, bool may_split) {
+    return {p, {TileM, TileN, TileK}, may_split, fp8_x_bytes(p)};
   }
 
-  static const char* run(const MatmulProblem& p, const Launch& launch) {
+  static GemmRates rates(const MatmulProblem& /*p*/) {
+    using Shape = Fp8Shape<TileM, TileN, TileK>;
+    return {InBlocks ? 400e3 : 500e3, InBlocks ? 3.0 : 2.0, 1, Shape::kResidentBlocks,
+            Shape::Stages::kStages - 1};
+  }
+
+  static const char* run(const MatmulProblem& p, const GemmPlan& plan, const Launch& launch) {
     Queue queue(launch);
-    return enqueue(queue, p, plan_for(p).quantized_x(queue));
-  }
-
-  static constexpr Kernel<MatmulProblem> named(const char* name) {
-    return {.name = name,
-            .why_not = why_not,
-            .schedule = schedule,
-            .launch = run,
-            .order = Splits ? SumOrder::kUnpromised : SumOrder::kMatrixCoreFp8};
+    const Matrix x = quantized_x(p, queue);
+    const BlockScales weight_scales = BlockScales::of(p.weights);
+    const BlockScales x_scales = BlockScales::of(x);
+    Output output = plan.output(launch);
+    if (!InBlocks) {
+      output.x_scales = x_scales.plane;
+      output.weight_scales = weight_scales.plane;
+    }
+    with_fp8_type(p.weights.format.elements, [&](auto type) {
+      using Body = Fp8Gemm<decltype(type)::value, TileM, TileN, TileK, InBlocks>;
+      queue.run(Body{{}, p.weights.data, x.data, weight_scales, x_scales, output}, plan.blocks());
+    });
+    return queue.failure();
   }
 };
 
 }  // namespace
 
-const char* why_not_fp8(const MatmulProblem& p) {
-  if (!is_scaled_fp8(p.weights.format) || p.weights.format.group != kGroupIsRow) {
-    return "weights are not rowwise FP8";
-  }
-  const bool x_matches =
-      p.activations == Activations::kFp8 ||
-      (p.activations == Activations::kAlreadyQuantized && p.x_quantized.format == p.weights.format);
-  return x_matches ? nullptr : "activations are not in the weights' FP8 format";
+const char* why_not_rowwise_fp8(const MatmulProblem& p) {
+  if (const char* reason = why_not_fp8(p)) return reason;
+  const bool x_suits = p.activations == Activations::kFp8 || has_row_scales(p.x_quantized.format);
+  return x_suits && has_row_scales(p.weights.format) ? nullptr : "a scale is not for whole rows";
 }
 
-const char* enqueue_fp8_gemm(Queue& queue, const MatmulProblem& p, const Matrix& x) {
-  return Fp8Kernel<64, 128, 128, false>::enqueue(queue, p, x);
-}
+// A core of another shape adds a part's products in another order.
+#define LOWBIT_FP8_TILE(m, n, k, order) \
+  LOWBIT_WITH_AND_WITHOUT_SPLITS("fp8_m" #m "n" #n, SumOrder::order, Fp8Family<m, n, k, false>)
+#define LOWBIT_FP8_BLOCK_TILE(m, n)                                                        \
+  LOWBIT_WITH_AND_WITHOUT_SPLITS("fp8_blocks_m" #m "n" #n, SumOrder::kMatrixCoreFp8Blocks, \
+                                 Fp8Family<m, n, 128, true>)
 
-#define LOWBIT_FP8_TILE(m, n, k)                                                  \
-  Fp8Kernel<m, n, k, false>::named("matmul.fp8_m" #m "n" #n "." LOWBIT_GPU_NAME), \
-      Fp8Kernel<m, n, k, true>::named("matmul.fp8_m" #m "n" #n "_split." LOWBIT_GPU_NAME)
-
-constinit Kernel<MatmulProblem> kMatmulFp8[10] = {
-    LOWBIT_FP8_TILE(16, 64, 256), LOWBIT_FP8_TILE(32, 64, 128), LOWBIT_FP8_TILE(64, 64, 128),
-    LOWBIT_FP8_TILE(64, 128, 128), LOWBIT_FP8_TILE(128, 64, 128)};
+constinit Kernel<MatmulProblem> kMatmulFp8[16] = {LOWBIT_FP8_TILE(16, 64, 256, kMatrixCoreFp8),
+                                                  LOWBIT_FP8_TILE(32, 64, 128, kMatrixCoreFp8),
+                                                  LOWBIT_FP8_TILE(64, 64, 128, kMatrixCoreFp8),
+                                                  LOWBIT_FP8_TILE(64, 128, 128, kMatrixCoreFp8),
+                                                  LOWBIT_FP8_TILE(128, 64, 128, kMatrixCoreFp8),
+                                                  LOWBIT_FP8_TILE(128, 128, 64, kWideCoreFp8),
+                                                  LOWBIT_FP8_BLOCK_TILE(16, 64),
+                                                  LOWBIT_FP8_BLOCK_TILE(64, 64)};
 
 }  // namespace lowbit::gpu

@@ -1,176 +1,149 @@
-// A block's tiles for the matrix cores: operands through shared memory, and sums in registers.
+// A block's tile of sums on the matrix cores: how its waves share it, and how it is written.
 #pragma once
 
 #include "kernels/gpu/matmul/gemm.h"
 
 namespace lowbit::gpu {
 
-// How a block's waves share its tile: four across the weight rows, and where waves are narrow and
-// the tile is tall, two down the rows of x, or the sums would not fit in registers.
-template <int TileM, int TileN>
+// Four waves go across the weight rows, which are A, and x's rows are B. With `MayGoDown`, where
+// waves are narrow and the tile is large, two go down the rows of x, to halve each one's sums.
+template <class Core, int TileM, int TileN, bool MayGoDown = false>
 struct Waves {
-  LOWBIT_INLINE static constexpr int down(int wave) { return wave == 32 && TileM >= 64 ? 2 : 1; }
+  LOWBIT_INLINE static constexpr int down(int wave) {
+    return MayGoDown && wave == 32 && TileM * TileN >= 64 * 128 ? 2 : 1;
+  }
   LOWBIT_INLINE static constexpr int threads(int wave) { return 4 * down(wave) * wave; }
 
-  static constexpr int kThreads = threads(kWave);
-  static constexpr int kTilesN = TileN / 16 / 4;  // of 16 x 16, for each wave
-  static constexpr int kTilesM = TileM / 16 / down(kWave);
+  static constexpr int kSide = Core::kSide;
+  static constexpr int kBlockThreads = threads(kWave);
+  static constexpr int kTilesN = TileN / kSide / 4;  // for each wave
+  static constexpr int kTilesM = TileM / kSide / down(kWave);
+
+  // write() takes this much of dynamic_shared(), on any chip.
+  static constexpr int kWritingBytes = 32 * (TileN + 4) * sizeof(float);
+
+  using Sums = float[kTilesN][kTilesM][Core::kSums];
 
   LOWBIT_DEVICE static int lane() { return thread_index() % kWave; }
+  LOWBIT_DEVICE static int wave() { return thread_index() / kWave; }
   LOWBIT_DEVICE static int first_weight_row(int tile) {
-    return (thread_index() / kWave % 4 * kTilesN + tile) * 16;
+    return (wave() % 4 * kTilesN + tile) * kSide;
   }
   LOWBIT_DEVICE static int first_x_row(int tile) {
-    return (tile * down(kWave) + thread_index() / kWave / 4) * 16;
+    return (tile * down(kWave) + wave() / 4) * kSide;
   }
 
-  // Weight rows are A, and x's rows B.
-  using Sums = float[kTilesN][kTilesM][MatrixCore::kSums];
-  using SharedSums = float[16 * down(kWave)][TileN + 4];
-
   // Goes through shared memory, so that neighbours write side by side.
-  LOWBIT_DEVICE static void write(const Sums& sums, const Output& output, const BlockWork& work,
-                                  SharedSums& shared) {
-    constexpr int kRows = 16 * down(kWave);
+  LOWBIT_DEVICE static void write(const Sums& sums, const Output& output, const BlockWork& work) {
+    constexpr int kRows = kSide * down(kWave);
+    static_assert(kRows <= 32);
+    auto* shared = reinterpret_cast<float(*)[TileN + 4]>(dynamic_shared());
     LOWBIT_NO_UNROLL
-    for (int turn = 0; turn < kTilesM; ++turn) {
+    for (int turn = 0; turn < kTilesM && turn * kRows < work.rows; ++turn) {
+      barrier();
       LOWBIT_UNROLL
       for (int tile = 0; tile < kTilesN * kTilesM; ++tile) {
         if (tile / kTilesN != turn) continue;
         LOWBIT_UNROLL
-        for (int s = 0; s < MatrixCore::kSums; ++s) {
-          const int n = first_weight_row(tile % kTilesN) + MatrixCore::a_row_of_sum(lane(), s);
-          shared[first_x_row(0) + MatrixCore::b_row_of_sum(lane(), s)][n] =
+        for (int s = 0; s < Core::kSums; ++s) {
+          const int n = first_weight_row(tile % kTilesN) + Core::a_row_of_sum(lane(), s);
+          shared[first_x_row(0) + Core::b_row_of_sum(lane(), s)][n] =
               sums[tile % kTilesN][tile / kTilesN][s];
         }
       }
       barrier();
-      LOWBIT_NO_UNROLL
-      for (int at = thread_index(); at < kRows * TileN; at += kThreads) {
-        output.put(work.split, work.top_m + kRows * turn + at / TileN, work.top_n + at % TileN,
-                   shared[at / TileN][at % TileN]);
-      }
-      barrier();
+      for_each_output(output, work, kRows * turn, kRows, [&](int row, int64_t n) {
+        const float sum = shared[row % kRows][n - work.top_n];
+        if (output.splits > 1)
+          output.partial(work.split, work.top_m + row, n) = sum;
+        else
+          output.finish(work.out_row(row), n, sum, work.expert);
+      });
     }
-  }
-};
-
-// Rows of 16-byte packets in shared memory. Packets change places within their row, so that neither
-// eight rows' same packet, nor two rows' four neighbouring ones, share a bank.
-template <int Rows, int Packets>
-struct SharedTile {
-  static constexpr int kRows = Rows;
-  static constexpr int kPackets = Packets;
-
-  Packet packets[Rows * Packets];
-
-  LOWBIT_DEVICE static int index(int row, int packet) {
-    return row * Packets + (packet ^ ((row % 2 * 4 + row / 2 % 4) % Packets));
-  }
-  LOWBIT_DEVICE Packet at(int row, int packet) const {
-    return load_wide(packets + index(row, packet));
-  }
-  LOWBIT_DEVICE uint32_t word(int row, int word) const {
-    return packets[index(row, word / 4)].words[word % 4];
-  }
-};
-
-// Where a tile's bytes are in global memory. Past the last row it repeats, and past `bytes` are
-// zeros.
-struct TileSource {
-  const uint8_t* start;
-  int64_t stride;
-  int64_t rows;
-  int64_t bytes;  // of each row
-  int packet_stride = kPacketBytes;
-
-  LOWBIT_DEVICE const uint8_t* at(int row, int packet) const {
-    return start + min<int64_t>(row, rows - 1) * stride + packet * packet_stride;
-  }
-};
-
-LOWBIT_DEVICE TileSource source_in(const Plane& plane, int64_t top, int64_t begin, int64_t end) {
-  return {plane.row(top) + begin, plane.stride, plane.rows - top, end - begin};
-}
-
-// A thread's packets of a tile, on their way to shared memory. Only a whole tile is fetched ahead,
-// and without `AnyAlignment` only an aligned one. Others are read when they are needed.
-template <class Tile, int Threads, bool AnyAlignment = false>
-class Fetch {
- public:
-  LOWBIT_DEVICE void start(const TileSource& source) {
-    if (!goes_ahead(source)) return;
-    LOWBIT_UNROLL
-    for (int turn = 0; turn < kTurns; ++turn) {
-      const int i = turn * Threads + thread_index();
-      if (kCount % Threads != 0 && i >= kCount) continue;
-      const uint8_t* from = source.at(i / Tile::kPackets, i % Tile::kPackets);
-      if constexpr (AnyAlignment) {
-        load_words(from, packets_[turn].words);
-      } else {
-        packets_[turn] = load_wide(from);
-      }
-    }
-  }
-
-  // change(packet) may alter each in place.
-  template <class Change>
-  LOWBIT_DEVICE void finish(const TileSource& source, Tile& tile, Change change) {
-    const auto keep = [&](int i, Packet packet) {
-      change(packet);
-      store_wide(tile.packets + Tile::index(i / Tile::kPackets, i % Tile::kPackets), packet);
-    };
-    if (goes_ahead(source)) {
-      LOWBIT_UNROLL
-      for (int turn = 0; turn < kTurns; ++turn) {
-        const int i = turn * Threads + thread_index();
-        if (kCount % Threads == 0 || i < kCount) keep(i, packets_[turn]);
-      }
-      return;
-    }
-    LOWBIT_NO_UNROLL
-    for (int i = thread_index(); i < kCount; i += Threads) {
-      const int packet = i % Tile::kPackets;
-      keep(i,
-           load_up_to(source.at(i / Tile::kPackets, packet), source.bytes - packet * kPacketBytes));
-    }
+    if (output.splits > 1) add_splits(output, work);
   }
 
  private:
-  static constexpr int kCount = Tile::kRows * Tile::kPackets;
-  static constexpr int kTurns = (kCount + Threads - 1) / Threads;
-
-  LOWBIT_DEVICE static bool goes_ahead(const TileSource& source) {
-    return source.bytes >= Tile::kPackets * kPacketBytes &&
-           (AnyAlignment ||
-            (is_aligned(source.start, kPacketBytes) && source.stride % kPacketBytes == 0));
+  // Calls visit(row of the tile, column of out).
+  template <class Visit>
+  LOWBIT_DEVICE static void for_each_output(const Output& output, const BlockWork& work, int first,
+                                            int count, Visit visit) {
+    const int64_t n = work.top_n + thread_index() % TileN;
+    const auto end = int(min<int64_t>(first + count, work.rows));
+    LOWBIT_NO_UNROLL
+    for (int row = first + thread_index() / TileN; row < end && n < output.out.cols;
+         row += kBlockThreads / TileN) {
+      visit(row, n);
+    }
   }
 
-  Packet packets_[kTurns];
+  LOWBIT_DEVICE static void add_splits(const Output& output, const BlockWork& work) {
+    LOWBIT_SHARED bool is_last;
+    device_fence();
+    barrier();
+    if (thread_index() == 0) is_last = output.arrives_last(work.tile);
+    barrier();
+    if (!is_last) return;
+    device_fence();
+    for_each_output(output, work, 0, TileM, [&](int row, int64_t n) {
+      constexpr int kInFlight = 8;
+      float sum = 0;
+      LOWBIT_NO_UNROLL
+      for (int64_t first = 0; first < output.splits; first += kInFlight) {
+        float parts[kInFlight];
+        LOWBIT_UNROLL
+        for (int i = 0; i < kInFlight; ++i) {
+          parts[i] = output.partial(min(first + i, output.splits - 1), work.top_m + row, n);
+        }
+        LOWBIT_UNROLL
+        for (int i = 0; i < kInFlight; ++i) sum += first + i < output.splits ? parts[i] : 0;
+      }
+      output.finish(work.top_m + row, n, sum);
+    });
+  }
 };
 
-// While the block multiplies one stage, the next is on its way into registers. One barrier a turn
-// is enough, since a stage is written a whole turn after it was last read.
-template <class Start, class Keep, class Multiply>
-LOWBIT_DEVICE void double_buffered(const BlockWork& work, int tile_k, Start start, Keep keep,
-                                   Multiply multiply) {
-  int stage = 0;
-  for (int64_t col = work.begin; col < work.end + tile_k; col += tile_k, stage ^= 1) {
-    if (col < work.end) start(col);
-    if (col > work.begin) multiply(stage ^ 1);
-    if (col < work.end) keep(col, stage);
-    barrier();
+// Rows of packets in shared memory. With `Swizzled`, packets change places within their row, so
+// that neither eight rows' same packet, nor two rows' four neighbouring ones, share a bank.
+template <int Rows, int Packets, bool Swizzled = true>
+struct SharedTile {
+  static constexpr int kRows = Rows;
+  static constexpr int kPackets = Packets;
+  static constexpr int kRowBytes = Packets * kPacketBytes;
+  static constexpr int kBytes = Rows * kRowBytes;
+  static constexpr bool kIsSwizzled = Swizzled;
+
+  // Eight rows on, it is 8 * kRowBytes more. Callers add that themselves, so that it takes no
+  // register.
+  LOWBIT_DEVICE static int offset(int row, int packet) {
+    const int change = Swizzled ? (row % 2 * 4 + row / 2 % 4) % Packets : 0;
+    return (row * Packets + (packet ^ change)) * kPacketBytes;
   }
-}
+};
 
-// A block's shared memory. Its sums go out through it once the stages are done with.
-template <class Stage, class Team>
-union GemmMemory {
-  Stage stages[2];
-  typename Team::SharedSums sums;
+// The two multiplies of 16-bit floats that make up a step.
+struct StepOperands {
+  MatrixCore::Operand halves[2];
 
-  static_assert(max(2 * sizeof(Stage), sizeof(typename Team::SharedSums)) <= 48 << 10,
-                "more would need a call to the driver first");
+  // From a tile whose rows are consecutive steps.
+  template <class Tile>
+  LOWBIT_DEVICE void load(const uint8_t* tile, int first_row, int step) {
+    uint32_t words[MatrixCore::kFragments][4];
+    MatrixCore::load(words, thread_index() % kWave, Tile::kRowBytes, [&](int row, int packet) {
+      return tile + Tile::offset(row, 4 * step + packet) + first_row * Tile::kRowBytes;
+    });
+    LOWBIT_UNROLL
+    for (int i = 0; i < 4 * MatrixCore::kFragments; ++i) pair(i / 4, i % 4) = words[i / 4][i % 4];
+  }
+
+  // Of part t, this is columns 8 i + 2 t and the next.
+  LOWBIT_DEVICE uint32_t& pair(int fragment, int i) { return halves[i / 2][fragment][i % 2]; }
+
+  template <DType Type>
+  LOWBIT_DEVICE void multiply(const StepOperands& x, float (&sums)[MatrixCore::kSums]) const {
+    MatrixCore::multiply<Type>(sums, halves[0], x.halves[0]);
+    MatrixCore::multiply<Type>(sums, halves[1], x.halves[1]);
+  }
 };
 
 }  // namespace lowbit::gpu
