@@ -17,6 +17,7 @@ PYTEST := LOWBIT_SHIMS=build/dev/tests/simt $(VENV)/bin/python -m pytest
 HOSTS_WARNINGS := -W ignore::DeprecationWarning -W ignore::FutureWarning
 FUZZ_SECONDS ?= 600
 ONE_IN ?= 1
+FEW_READERS ?= OFF
 CUDA_CHIPS ?= 80 89 90 100 120
 ROCM_CHIPS ?= gfx90a gfx942 gfx950 gfx1100
 MISSING_ISAS = $(shell scripts/missing-isas)
@@ -33,10 +34,10 @@ STRICT := -DLOWBIT_WERROR=ON
 
 # The checks build the wheel with the kernels' assertions. The demo and the benchmarks do not.
 ASSERTIONS := OFF
-test large torch hosts differential gpu-inspect check-all: ASSERTIONS := ON
+test large torch hosts differential gpu-inspect gpu-tables check-all: ASSERTIONS := ON
 
 .PHONY: demo test check-all large lint sanitize tsan fuzz arm arm-build isas differential torch hosts \
-  gpu gpu-check gpu-inspect \
+  gpu gpu-check gpu-inspect gpu-tables \
   bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-programs figures fixtures freeze \
   format tools test-tools shared-tools package upstream dev clean
 
@@ -51,6 +52,7 @@ check-all: test large lint sanitize tsan isas gpu-inspect hosts differential
 
 large: dev package
 	$(PYTEST) -m large
+	ctest --preset dev --parallel $$(nproc) -C Whole -L whole
 
 freeze: dev upstream
 	LOWBIT_MODULE_PATH=build/dev/tests/simt/sm_89 $(UPSTREAM)/bin/python tests/compat/freeze.py build/dev
@@ -114,9 +116,9 @@ dev: test-tools
 	cmake --preset dev
 	cmake --build --preset dev
 
-# ASan and UBSan get every instruction set that this machine can run.
-sanitize: LEFT_OUT = $(MISSING_ISAS)
-tsan: LEFT_OUT = avx_vnni avx512
+# ASan and UBSan get every instruction set that this machine can run, unless LEFT_OUT names more.
+sanitize: LEFT_OUT ?= $(MISSING_ISAS)
+tsan: LEFT_OUT ?= avx_vnni avx512
 sanitize tsan: test-tools
 	@$(NEED) clang libclang-rt-dev
 	cmake --preset $@ -DLOWBIT_FUZZ_SECONDS=10 '-DLOWBIT_WITHOUT_ISAS=$(call list,$(LEFT_OUT))'
@@ -170,7 +172,7 @@ gpu-check:
 
 gpu: tools
 	@$(NEED) clang-22 lld-22 llvm-22 clang-tools-22 libamdhip64-dev
-	cmake --preset gpu -G Ninja $(STRICT) -DLOWBIT_ASSERTIONS=$(ASSERTIONS) \
+	cmake --preset gpu -G Ninja $(STRICT) -DLOWBIT_FEW_READERS=$(FEW_READERS) -DLOWBIT_ASSERTIONS=$(ASSERTIONS) \
 	  '-DLOWBIT_CUDA_ARCHITECTURES=$(call list,$(CUDA_CHIPS))' \
 	  '-DLOWBIT_ROCM_ARCHITECTURES=$(call list,$(ROCM_CHIPS))'
 	cmake --build --preset gpu
@@ -180,9 +182,16 @@ $(CUDA_TOOLS)/installed:
 	  cuda-cuobjdump=13.0 cuda-nvdisasm=13.0
 	touch $@
 
-gpu-inspect: gpu package $(CUDA_TOOLS)/installed
-	PATH="$(CURDIR)/$(CUDA_TOOLS)/bin:$$PATH" LOWBIT_CUDA_CHIPS='$(CUDA_CHIPS)' \
-	  LOWBIT_ROCM_CHIPS='$(ROCM_CHIPS)' $(VENV)/bin/python -m pytest tests/gpu
+INSPECT = PATH="$(CURDIR)/$(CUDA_TOOLS)/bin:$$PATH" PYTHONPATH=scripts \
+  LOWBIT_TORCH_CUDA=$$(echo $(UPSTREAM)/lib/python*/site-packages/torch/lib/libtorch_cuda.so) $(VENV)/bin/python
+
+gpu-inspect: gpu package $(CUDA_TOOLS)/installed $(UPSTREAM)/installed
+	$(INSPECT) -m pytest tests/gpu/test_compiled.py tests/gpu/test_main_loops.py
+
+# Remakes the compiled-in GPU tables from the kernels' registers, and prints the manual's counts.
+gpu-tables: gpu package $(CUDA_TOOLS)/installed $(UPSTREAM)/installed
+	$(INSPECT) scripts/model_gpu_tables.py build/gpu
+	$(INSPECT) tests/gpu/test_main_loops.py
 
 # A release's header was checked when it was copied.
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cpp' \

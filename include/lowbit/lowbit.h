@@ -681,7 +681,11 @@ typedef struct lowbit_grouped_matmul_args {
  * Each expert's rows are multiplied together, by one of lowbit_matmul's kernels, which exec.kernel
  * may name. The query names that of an expert with an average share, and its workspace is enough
  * for any ids. An id outside [-1, E) gives LOWBIT_OUT_OF_RANGE, with t * S + s as the position, and
- * nothing is written. It runs only on a CPU. */
+ * nothing is written.
+ *
+ * A GPU has kernels of its own for this, named grouped_matmul.*, and the ids stay on the device.
+ * There a bad id gives its row zeros, and is reported at the next lowbit_synchronize. Experts that
+ * are not stacked cost a launch each. */
 LOWBIT_API lowbit_status lowbit_grouped_matmul(lowbit_context *context,
                                                const lowbit_grouped_matmul_args *args,
                                                lowbit_error *error);

@@ -40,7 +40,7 @@ def test_tensors_pass_through_dlpack_with_no_copy(gpu):
     q = lowbit.quantize(normal(16, 64), "int4:group=32")
     with lowbit.trace() as kernels:
         y = lowbit.matmul(theirs, q.to(gpu), out=out)
-    assert kernels[0].startswith("matmul.weight_only")
+    assert kernels == [f"matmul.matvec.{gpu}"]
     assert theirs.streams == [1 if gpu == "cuda" else 0]
     assert y.address == out.array.address
     assert_product(out.array.numpy(), x, lowbit.dequantize(q))
@@ -102,15 +102,61 @@ def test_many_mixed_tables_equal_the_cpus(gpu, mode):
     np.testing.assert_allclose(found.numpy(), expected, rtol=0, atol=2e-6)
 
 
-def test_grouped_matmul_leaves_its_operands_on_the_device(gpu, monkeypatch):
-    q = lowbit.quantize(normal(3 * 8, 32), "int4").to(gpu)
-    x, ids = on(gpu, normal(2, 32), np.array([[0, 2], [1, -1]], np.int32))
-    calls = []
-    monkeypatch.setattr(_context, "run", lambda device, args: calls.append((str(device), args)))
+@pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("format", "prepacks", "activations", "m", "kernel"),
+    [
+        ("q4_k", False, "float", 1, "matvec"),
+        ("q6_k", True, "int8", 8, "matvec"),
+        ("fp8_e4m3", False, "fp8", 1, "matvec"),
+        ("int4", True, "float", 16, "slabs_m16"),
+        ("mx4", True, "float", 512, "slabs_m64"),
+        ("int4", False, "float", 512, "weight_only_m64n64"),
+        ("q4_k", True, "float", 512, "weight_only_m64n64"),
+        ("nf4", False, "int8", 512, "weight_only_m64n64"),
+        ("fp8_e4m3", False, "float", 512, "weight_only_m64n64"),
+        ("fp8_e4m3", False, "fp8", 16, "fp8_m16n64"),
+        ("fp8_e4m3", False, "fp8", 2048, "fp8_m128n128"),
+        ("fp8_e4m3:group=128x128", False, "fp8", 512, "fp8_blocks_m64n64"),
+    ],
+)
+def test_a_models_layer_gets_the_kernel_that_is_meant_for_it(
+    gpu, monkeypatch, format, prepacks, activations, m, kernel
+):
+    rows = lowbit.quantize(normal(128, 4096), format)
+    planes = {
+        n: getattr(rows, n) for n in ("data", "scales", "zeros") if getattr(rows, n) is not None
+    }
+    tiled = (np.tile(plane, (32, 1) if plane.ndim > 1 else 32) for plane in planes.values())
+    q = lowbit.wrap(format, (4096, 4096), *on(gpu, *tiled))
+    (x,) = on(gpu, np.zeros((m, 4096), np.float16))
+    weights = lowbit.prepack(q) if prepacks else q
+    # The shim would take minutes, so the product is only asked what it would do.
+    plans = []
+    monkeypatch.setattr(_context, "run", lambda *call: plans.append(_context.query(*call)))
+    lowbit.matmul(x, weights, activations)
+    assert plans[-1].kernel.decode().replace("_split", "") == f"matmul.{kernel}.{gpu}"
+
+
+@pytest.mark.parametrize("format", ["int4:zeros=yes", "q8_0", "mxfp4:swizzled=yes", "mx4"])
+def test_a_prepacked_tensor_gives_its_rows_back(gpu, format):
+    q = lowbit.quantize(normal(32, 256), format)
+    packed = lowbit.prepack(q.to(gpu))
+    assert packed.nbytes > q.nbytes
+    assert_same_planes(lowbit.embedding(packed, *on(gpu, np.arange(32)), packed=True).to("cpu"), q)
+
+
+@pytest.mark.parametrize("tokens", [2, 40])
+def test_grouped_matmul_equals_the_cpus(gpu, tokens):
+    q = lowbit.quantize(normal(3 * 8, 32), "int4")
+    x, ids = normal(tokens, 32), np.arange(2 * tokens, dtype=np.int32).reshape(-1, 2) % 4 - 1
+    expected = lowbit.grouped_matmul(x, q, ids, expert_count=3)
+    q, (x, ids) = q.to(gpu), on(gpu, x, ids)
     y = lowbit.grouped_matmul(x, q, ids, expert_count=3)
-    ((device, args),) = calls
-    assert (device, y.device, y.shape) == (q.device, q.device, (2, 2, 8))
-    assert (args.x.data, args.ids.data, args.out.data) == (x.address, ids.address, y.address)
+    np.testing.assert_allclose(y.numpy(), expected, rtol=0, atol=1e-4)
+    lowbit.grouped_matmul(x, q, *on(gpu, np.full((tokens, 1), 3)), expert_count=3)
+    with pytest.raises(lowbit.Error, match="id 0 is 3, which names no expert"):
+        lowbit.synchronize()
     with pytest.raises(lowbit.Error, match=f"ids is on cpu, but must be on {gpu}:0"):
         lowbit.grouped_matmul(x, q, [[0], [1]], expert_count=3)
 

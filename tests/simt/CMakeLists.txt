@@ -24,31 +24,40 @@ compile_as(simt_portable 89)
 
 list(TRANSFORM lowbit_gpu_chip_sources PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
 
-function(add_chip chip number vendor)
+function(add_chip chip number vendor filter)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${chip})
   add_library(simt_${chip} MODULE chip.cpp ${sources} $<TARGET_OBJECTS:simt_portable>)
   compile_as(simt_${chip} ${number})
   set_target_properties(simt_${chip} PROPERTIES OUTPUT_NAME lowbit_${vendor}
     LIBRARY_OUTPUT_DIRECTORY ${folder})
-  add_test(NAME ${chip}_kernels COMMAND unit_tests --gtest_brief=1 --gtest_filter=${ARGN})
+  set(environment LOWBIT_TEST_DEVICE=${vendor} LOWBIT_MODULE_PATH=${folder})
   add_test(NAME ${chip}_capture COMMAND simt_check ${vendor} capture)
-  set_tests_properties(${chip}_kernels ${chip}_capture PROPERTIES LABELS simt
-    ENVIRONMENT "LOWBIT_TEST_DEVICE=${vendor};LOWBIT_MODULE_PATH=${folder}")
+  add_test(NAME ${chip}_kernels COMMAND unit_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${chip}_capture ${chip}_kernels PROPERTIES LABELS simt ENVIRONMENT "${environment}")
+  if(ARGN)
+    set_property(TEST ${chip}_kernels APPEND PROPERTY ENVIRONMENT LOWBIT_TEST_ONE_IN=${ARGN})
+  endif()
+  # `make large` runs these, with every case.
+  add_test(NAME ${chip}_whole CONFIGURATIONS Whole
+    COMMAND unit_tests --gtest_brief=1 --gtest_filter=Registry/*)
+  add_test(NAME ${chip}_selftest CONFIGURATIONS Whole COMMAND simt_check ${vendor} selftest)
+  set_tests_properties(${chip}_whole ${chip}_selftest PROPERTIES LABELS whole ENVIRONMENT "${environment}")
 endfunction()
 
-# Only the matrix kernels differ from chip to chip.
+# The kernels that take every format in place on matrix cores, or in f32, are the slowest here, and
+# take their values from the same readers as the rest. A last argument N keeps one case in N.
+set(slowest "*Matmul.IsRight*/*weight_only*:*Matmul.IsRight*/*f32*")
 if(LOWBIT_ONE_SHIM)
-  add_chip(sm_89 89 cuda "Registry/*-*Matmul.IsRightForEvery*:*Matmul.Gives*:*EveryBf16*")
+  add_chip(sm_89 89 cuda "Registry/*-*Matmul.IsRightForEvery*:*Matmul.Gives*:*Matmul.Does*:*EveryBf16*:*_split*")
 else()
-  add_chip(sm_89 89 cuda "Registry/*:BuiltInTables.*")
+  add_chip(sm_89 89 cuda "Registry/*:BuiltInTables.*-${slowest}")
+  add_test(NAME sm_89_slowest COMMAND unit_tests --gtest_brief=1 --gtest_filter=${slowest})
   add_test(NAME sm_89_properties COMMAND unit_tests --gtest_brief=1 --gtest_filter=Seed/*-*Threads*:*Modes*)
-  set_tests_properties(sm_89_properties PROPERTIES LABELS simt
+  set_tests_properties(sm_89_slowest sm_89_properties PROPERTIES LABELS simt
     ENVIRONMENT "LOWBIT_TEST_DEVICE=cuda;LOWBIT_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR}/sm_89")
-  add_chip(gfx942 94 rocm "Registry/Matmul.*:BuiltInTables.*-*f32*")
-  add_chip(gfx1100 110 rocm "Registry/Matmul.*-*f32*:*split*")
-  add_test(NAME gfx942_selftest COMMAND simt_check rocm selftest)
-  set_tests_properties(gfx942_selftest PROPERTIES LABELS simt
-    ENVIRONMENT LOWBIT_MODULE_PATH=${CMAKE_CURRENT_BINARY_DIR}/gfx942)
+  set_property(TEST sm_89_slowest APPEND PROPERTY ENVIRONMENT LOWBIT_TEST_ONE_IN=8)
+  add_chip(gfx942 94 rocm "Registry/*:BuiltInTables.*-*f32*:*weight_only*_split*:*Matmul.Does*" 8)
+  add_chip(gfx1100 110 rocm "Registry/Matmul.*-*f32*:*matvec*:*split*:*Matmul.Does*" 8)
 endif()
 
 add_executable(simt_check ../gpu/check.cpp)

@@ -110,6 +110,15 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
   return picked(0) | picked(1) << 8 | picked(2) << 16 | picked(3) << 24;
 }
 
+inline uint32_t pick_of_sixteen(const uint32_t (&table)[4], uint32_t word, int half) {
+  uint32_t picked = 0;
+  for (int i = 0; i < 4; ++i) {
+    picked |= uint32_t{reinterpret_cast<const uint8_t*>(table)[word >> (16 * half + 4 * i) & 15]}
+              << 8 * i;
+  }
+  return picked;
+}
+
 inline uint32_t and_or(uint32_t word, uint32_t mask, uint32_t bits) { return (word & mask) | bits; }
 
 inline int dot_bytes(uint32_t a, uint32_t b, int sum) {

@@ -64,6 +64,8 @@ def _weights(job: Job) -> list[Tensor]:
         return prepack(q.to(job.device)) if job.prepacked else q.to(job.device)
 
     first = make()
+    if job.prepacked and job.device != "cpu" and first.nbytes == source.nbytes:
+        return []  # prepack only copied it, and a GPU follows its source's entries for that
     copies = min(STREAMED_BYTES // max(first.nbytes, 1), 64)
     return [first, *(make() for _ in range(copies - 1))]
 
@@ -117,6 +119,8 @@ def measure(job: Job, batches: Iterable[int], seconds: float) -> Iterator[Result
     A CPU kernel that is far behind, and no longer catching up as M grows, is not timed again.
     """
     weights = _weights(job)
+    if not weights:
+        return
     named = (name for name in _context.kernels(job.device) if name.startswith("matmul."))
     kernels = [
         name

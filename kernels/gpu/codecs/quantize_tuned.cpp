@@ -151,7 +151,7 @@ struct QuantizeTuned : TunedArguments {
       for (int i = 0; i < kWidth; ++i)
         packed.words[i] &= i == count / 8 ? ~(15U << count % 8 * 4) : ~0U;
     }
-    store_words(to, packed.words, bytes);
+    store_words(to, packed.words, kPadsGroups ? 4 * kWidth : bytes);
   }
 };
 

@@ -89,7 +89,10 @@ class Window {
     aligned_[1] = 0;
   }
 
-  LOWBIT_DEVICE uint32_t word(int i) const { return funnel(aligned_[i], aligned_[i + 1], shift_); }
+  // It may be moved `down` by up to 7 bits at no cost, and then its top bits hold anything.
+  LOWBIT_DEVICE uint32_t word(int i, int down = 0) const {
+    return funnel(aligned_[i], aligned_[i + 1], shift_ + down);
+  }
 
   // Each load is `stride` after the one before.
   template <int LoadBytes>

@@ -13,6 +13,7 @@
 //                           batches pending. Only where kCopiesAsynchronously
 //   funnel                  bits [shift % 32, shift % 32 + 32) of two words
 //   pick_bytes              four of two words' eight bytes, named by the four low hex digits
+//   pick_of_sixteen         four of a table's bytes, named by the hex digits of half a word
 //   and_or                  word & mask | bits
 //   dot_bytes               adds the products of four signed bytes
 //   clamp_sum               a + b, from 0 to `most`

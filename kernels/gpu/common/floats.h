@@ -62,12 +62,17 @@ LOWBIT_DEVICE void fill_past(Values& values, int count, float filler) {
 
 // The first `count` values of a step, and zeros for the rest.
 LOWBIT_DEVICE void load_step(Values& values, const Dense& x, int64_t row, int64_t step, int count) {
-  if (count > 0 && x.dtype == DType::kF32) {
+  if (count <= 0) {
+    LOWBIT_UNROLL
+    for (float& value : values) value = 0;
+    return;
+  }
+  if (x.dtype == DType::kF32) {
     uint32_t words[kCols];
     read_floats(words, x.row(row) + step * kCols * 4, count * 4);
     LOWBIT_UNROLL
     for (int i = 0; i < kCols; ++i) values[i] = float_of(words[i]);
-  } else if (count > 0) {
+  } else {
     uint32_t pairs[kCols / 2];
     read_floats(pairs, x.row(row) + step * kCols * 2, count * 2);
     if (x.dtype == DType::kF16) {

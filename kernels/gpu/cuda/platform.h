@@ -112,6 +112,17 @@ LOWBIT_DEVICE uint32_t and_or(uint32_t word, uint32_t mask, uint32_t bits) {
   return word;
 }
 
+// A pick's top bit would ask for a sign, so it chooses between the table's halves instead.
+LOWBIT_DEVICE uint32_t pick_of_sixteen(const uint32_t (&table)[4], uint32_t word, int half) {
+  const auto pick = [half](uint32_t low, uint32_t high, uint32_t picks) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(picks >> 16 * half));
+    return low;
+  };
+  const uint32_t within = word & 0x77777777U;
+  return pick(pick(table[0], table[1], within), pick(table[2], table[3], within),
+              and_or(word >> 1, 0x44444444U, 0x32103210U));
+}
+
 LOWBIT_DEVICE int dot_bytes(uint32_t a, uint32_t b, int sum) { return __dp4a(int(a), int(b), sum); }
 
 LOWBIT_DEVICE int clamp_sum(uint32_t a, int b, int most) {

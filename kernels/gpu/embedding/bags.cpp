@@ -66,7 +66,7 @@ union BagMemory {
 template <StepReader Reader>
 struct Bags : BagArguments {
   static constexpr int kRows = Reader::kRowsInFlight;
-  static constexpr int kResidentBlocks = kRows == 1 ? 2 : 4;
+  static constexpr int kResidentBlocks = resident_blocks_with<Reader>();
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
     LOWBIT_SHARED BagMemory memory;

@@ -1,6 +1,5 @@
 // Dequantize and embedding, which differ only in the rows they pick. A thread has the same step of
-// a few rows of the output, and takes two at a time. Most of the traffic is writing, so that is
-// enough loads in flight.
+// four or eight rows of the output, and has up to four in flight.
 #include "kernels/gpu/common/records.h"
 #include "kernels/gpu/common/step_writer.h"
 #include "kernels/gpu/embedding/lookup.h"
@@ -9,8 +8,8 @@
 namespace lowbit::gpu {
 namespace {
 
-constexpr int kMostRows = 2;
-constexpr int64_t kMostTurns = 4;
+constexpr int kMostRows = 4;
+constexpr int64_t kMostTurns = 2;
 constexpr int64_t kThreadsToFill = 1 << 17;
 
 struct DecodeArguments : PlainBlocks {
@@ -21,11 +20,8 @@ struct DecodeArguments : PlainBlocks {
 
 template <StepReader Reader, DType Type>
 struct Decode : DecodeArguments {
-  static constexpr int kRows = min(kMostRows, Reader::kRowsInFlight);
-  static constexpr int kResidentBlocks = Reader::kRowsInFlight == 1   ? 2
-                                         : Reader::kRowsInFlight == 2 ? 3
-                                         : Type == DType::kF32        ? 4
-                                                                      : 5;
+  static constexpr int kRows = Reader::kRowsInFlight;
+  static constexpr int kResidentBlocks = resident_blocks_with<Reader>();
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
     LOWBIT_SHARED typename StepWriter<Type>::Memory staged;
@@ -71,11 +67,12 @@ struct Decode : DecodeArguments {
     typename Reader::Step steps[kRows];
     Reader::read(feature.table, step, rows, steps);
 
-    LOWBIT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      writer.stage([&](int word) { return word_of_values<Type>(steps[i], word); });
-      if ((absent >> i & 1) != 0) writer.stage_zeros();
+    LOWBIT_NO_UNROLL
+    for (int i = 0; i < kRows; ++i, absent >>= 1) {
+      writer.stage([&](int word) { return word_of_values<Type>(steps[0], word); });
+      if ((absent & 1) != 0) writer.stage_zeros();
       writer.write();
+      shift_in(steps, steps[kRows - 1]);
     }
   }
 };

@@ -45,6 +45,29 @@ LOWBIT_DEVICE uint32_t decode_pair(uint32_t word, int i, uint32_t offsets) {
   }
 }
 
+// Where a slab's parameters are, and how to read its zero points, as the main loop takes them.
+struct SlabParams {
+  int scale_at[kSlabSteps];
+  int zero_at[kSlabSteps];
+  uint32_t zero_mask;  // 0 if there are none, and then any bytes are read
+  uint32_t zero_flips;
+  float zero_base;  // times kElementUnit, and taken from 2^23 times that
+
+  static SlabParams of(const StepSource& weights, float unit) {
+    const SlabLayout& layout = weights.slabs;
+    SlabParams params = {{},
+                         {},
+                         layout.zero_size > 0 ? ~0U : 0,
+                         weights.zero_flip * kEachByte,
+                         (0x1p23F - float(weights.zero_base)) * unit};
+    for (int step = 0; step < kSlabSteps; ++step) {
+      params.scale_at[step] = layout.scale_at(step);
+      params.zero_at[step] = layout.zero_size > 0 ? layout.zero_at(step) : 0;
+    }
+    return params;
+  }
+};
+
 // A wave has two panels of 4-bit codes, or one of 8-bit codes.
 template <int Bits, int TileM>
 struct SlabShape {
@@ -78,6 +101,7 @@ struct SlabGemm : Shape {
   };
 
   StepSource weights;
+  SlabParams stored;
   Plane x;
   Output output;
 
@@ -115,20 +139,17 @@ struct SlabGemm : Shape {
     const int step = Team::lane() / 4 % kSlabSteps;
     const int panel = Team::lane() / 16 % kPanels;
     const uint8_t* slab = slabs + WeightTile::offset(panel, 0);
-    const SlabLayout& layout = weights.slabs;
     float scales[4];
-    read_scales(slab + layout.scale_at(step) + row * layout.scale_size, scales);
+    read_scales(slab + stored.scale_at[step] + row * weights.scale_size, scales);
     uint32_t offsets[4] = {};
     if constexpr (kHasZeros) {
       // The anchor is set as Codes::minus() sets it, and then taken off by the multiply-add.
-      const float base = (0x1p23F - float(weights.zero_base)) * kUnit;
-      const uint32_t stored =
-          layout.zero_size > 0 ? load_aligned<uint32_t>(slab + layout.zero_at(step) + row) : 0;
-      const uint32_t zeros = stored ^ weights.zero_flip * kEachByte;
+      const auto bytes = load_aligned<uint32_t>(slab + stored.zero_at[step] + row);
+      const uint32_t zeros = (bytes & stored.zero_mask) ^ stored.zero_flips;
       LOWBIT_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const float offset =
-            fused(float_of(pick_bytes(zeros, bits_of(0x1p23F), 0x7440 + i)), -kUnit, base);
+        const float offset = fused(float_of(pick_bytes(zeros, bits_of(0x1p23F), 0x7440 + i)),
+                                   -kUnit, stored.zero_base);
         offsets[i] = round_pair<Type>(offset, offset);
       }
     }
@@ -142,11 +163,9 @@ struct SlabGemm : Shape {
 
   LOWBIT_DEVICE void read_scales(const uint8_t* from, float (&scales)[4]) const {
     if constexpr (Kind == SlabCodes::kE2m1) {
-      ParamCoding doubled = weights.coding;
-      doubled.factor = 0.5F;
       const auto exponents = load_aligned<uint32_t>(from);
       LOWBIT_UNROLL
-      for (int i = 0; i < 4; ++i) scales[i] = scale_of_exponent(doubled, exponents >> 8 * i);
+      for (int i = 0; i < 4; ++i) scales[i] = scale_of_exponent(weights.coding, exponents >> 8 * i);
     } else if (weights.coding.dtype == DType::kF32) {
       const Packet packet = load_wide(from);
       for (int i = 0; i < 4; ++i) scales[i] = float_of(packet.words[i]);
@@ -243,8 +262,12 @@ struct SlabFamily {
   template <SlabCodes Kind>
   static const char* run_as(const MatmulProblem& p, const GemmPlan& plan, const Launch& launch) {
     const auto run = [&]<DType Type>(DTypeTag<Type>) {
-      const SlabGemm<Kind, Type, TileM> body = {
-          {}, source_of(p.weights), {p.x.data, p.x.stride, p.m(), 2 * p.k()}, plan.output(launch)};
+      const StepSource weights = source_of(p.weights);
+      const SlabGemm<Kind, Type, TileM> body = {{},
+                                                weights,
+                                                SlabParams::of(weights, kElementUnit<Kind, Type>),
+                                                {p.x.data, p.x.stride, p.m(), 2 * p.k()},
+                                                plan.output(launch)};
       return Queue(launch).run(body, plan.blocks()).failure();
     };
     return p.x.dtype == DType::kF16 ? run(DTypeTag<DType::kF16>()) : run(DTypeTag<DType::kBF16>());

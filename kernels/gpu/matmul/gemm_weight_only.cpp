@@ -20,7 +20,7 @@ struct WeightOnlyGemm {
   using WeightTile = SharedTile<TileN, 4 * kSteps>;
   using XTile = SharedTile<TileM, 4 * kSteps>;
 
-  static constexpr int kResidentBlocks = 3;
+  static constexpr int kResidentBlocks = TileM > 16 ? 2 : 3;
   static constexpr int kMostSharedBytes = kMostPieces * (WeightTile::kBytes + XTile::kBytes);
   static_assert(kMostSharedBytes >= Team::kWritingBytes);
   LOWBIT_INLINE static constexpr int threads(int wave) { return Team::threads(wave); }
@@ -97,7 +97,7 @@ struct WeightOnlyGemm {
     const int own_step = thread_index() / TileN;
     const int step = int(col / kCols) + own_step;
     const int count = cols_in_step(weights.matrix.cols, step);
-    Values values;
+    Values values = {};
     if (count > 0) decode_step(weights, row, step, values);
     if (count < kCols) fill_past(values, count, 0);
     cut_into_pieces(values, weight_pieces, [&](int piece, int packet, const Packet& tops) {

@@ -55,7 +55,10 @@ struct Matvec : MatvecArguments {
   using Step = typename Reader::Step;
   static constexpr int kRows = Reader::kRowsInFlight;
   static constexpr int kResidentBlocks = kRows == 1 ? 2 : 4;
-  static constexpr bool kHasFp8 = requires { Step::kFp8Type; };
+  static constexpr bool kHasFp8 = requires {
+    requires kind_of(Step::kElements)
+    == ElementKind::kFp8;
+  };
 
   // What a block multiplies, and where the results go.
   struct Work {
@@ -144,7 +147,7 @@ struct Matvec : MatvecArguments {
         for (const float value : values) peak = max_number(peak, abs(value));
       }
       peak = combine_team(peak, kThreads, [](float a, float b) { return max_number(a, b); });
-      constexpr Fp8Type kType = fp8_type(Step::kFp8Type);
+      constexpr Fp8Type kType = fp8_type(Step::kElements);
       if (thread_index() == 0) fp8_scalings()[i] = fp8_scaling(kType, peak, fp8_options);
     }
     barrier();
@@ -181,9 +184,9 @@ struct Matvec : MatvecArguments {
   LOWBIT_DEVICE static float round_to_fp8(Values& values, const Fp8Scaling scaling) {
     LOWBIT_UNROLL
     for (int i = 0; i < kCols; i += 2) {
-      const uint32_t codes = round_fp8_pair<Step::kFp8Type>(values[i] * scaling.multiplier,
-                                                            values[i + 1] * scaling.multiplier);
-      const uint32_t pair = widen_fp8_pair<Step::kFp8Type>(codes, 0);
+      const uint32_t codes = round_fp8_pair<Step::kElements>(values[i] * scaling.multiplier,
+                                                             values[i + 1] * scaling.multiplier);
+      const uint32_t pair = widen_fp8_pair<Step::kElements>(codes, 0);
       for (int half = 0; half < 2; ++half) values[i + half] = f16_in_pair(pair, half);
     }
     return scaling.scale;

@@ -32,8 +32,10 @@ class TileStream {
         stage_bytes_(stage_bytes),
         is_aligned_(has_aligned_rows(first_, stride_ | (end - begin))) {}
 
+  // Otherwise only copy_unaligned() may be used, or fetch() and keep().
+  LOWBIT_DEVICE bool can_copy_async() const { return is_aligned_; }
+
   LOWBIT_DEVICE void start_copies(int stage, uint8_t* tile) const {
-    if (!is_aligned_) return copy_unaligned(stage, tile);
     const int bytes = bytes_in(stage);
     LOWBIT_UNROLL
     for (int turn = 0; turn < kTurns; ++turn) {
@@ -62,6 +64,18 @@ class TileStream {
       if (is_in_tile(turn)) store_wide(place_in(tile, turn), kept);
     }
     if (!is_aligned_ && stage <= last_stage_) copy_unaligned(stage, tile);
+  }
+
+  // It waits for each packet in turn.
+  LOWBIT_DEVICE void copy_unaligned(int stage, uint8_t* tile) const {
+    LOWBIT_NO_UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (!is_in_tile(turn)) continue;
+      const int bytes = row(turn) - row(0) < rows_
+                            ? bytes_in(stage) - (packet(turn) - packet(0)) * kPacketBytes
+                            : 0;
+      store_wide(place_in(tile, turn), load_up_to(source(stage, turn), bytes));
+    }
   }
 
  private:
@@ -96,18 +110,6 @@ class TileStream {
            turn % kTurnsAcross * kAcross * kPacketBytes;
   }
 
-  // It waits for each packet in turn.
-  LOWBIT_DEVICE void copy_unaligned(int stage, uint8_t* tile) const {
-    LOWBIT_NO_UNROLL
-    for (int turn = 0; turn < kTurns; ++turn) {
-      if (!is_in_tile(turn)) continue;
-      const int bytes = row(turn) - row(0) < rows_
-                            ? bytes_in(stage) - (packet(turn) - packet(0)) * kPacketBytes
-                            : 0;
-      store_wide(place_in(tile, turn), load_up_to(source(stage, turn), bytes));
-    }
-  }
-
   const uint8_t* first_;
   const uint8_t* own_;
   int64_t stride_;
@@ -124,14 +126,18 @@ class TileStream {
 template <int Stages, class A, class B, class Multiply>
 LOWBIT_DEVICE void run_through_shared(int count, const A& a, const B& b, Multiply multiply) {
   constexpr int kStageBytes = A::kBytes + B::kBytes;
+  const int async_count = a.can_copy_async() && b.can_copy_async() ? count : 0;
   uint8_t* to_fill = dynamic_shared();
   LOWBIT_NO_UNROLL
   for (int stage = 1 - Stages; stage < count; ++stage) {
     wait_for_copies<Stages - 2>();
     barrier();
-    if (const int coming = stage + Stages - 1; coming < count) {
+    if (const int coming = stage + Stages - 1; coming < async_count) {
       a.start_copies(coming, to_fill);
       b.start_copies(coming, to_fill + A::kBytes);
+    } else if (coming < count) {
+      a.copy_unaligned(coming, to_fill);
+      b.copy_unaligned(coming, to_fill + A::kBytes);
     }
     commit_copies();
     to_fill += unsigned(stage + Stages) % Stages == 0 ? (1 - Stages) * kStageBytes : kStageBytes;

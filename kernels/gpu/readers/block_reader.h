@@ -24,7 +24,7 @@ class BlockReader {
       std::conditional_t<kStaysInHalves, Codes<4, Order::kHalves>, ByteCodes<kFormat.bits>>;
 
  public:
-  using Step = std::conditional_t<kHasLevels, LevelStep<StepCodes>,
+  using Step = std::conditional_t<kHasLevels, LevelStep<kFormat.elements, Order::kHalves>,
                                   std::conditional_t<kHasBias, BiasedStep<StepCodes, kGroups>,
                                                      ZeroPointStep<StepCodes, kGroups>>>;
   static constexpr int kRowsInFlight = 4;
@@ -106,14 +106,12 @@ class BlockReader {
   template <int Words>
   LOWBIT_DEVICE static uint32_t quad_of(const BitField& field, const Window<Words>& window,
                                         int step, int quad, int to) {
-    const uint32_t mask = field.mask() * kEachByte << to;
     if (is_stream_of_bits(field)) {
       constexpr uint32_t kBitToByte = 0x00204081;  // copies bit i to bit 8 i
-      return (window.word(0) >> 4 * quad & 15) * (kBitToByte << to) & mask;
+      return (window.word(0) >> 4 * quad & 15) * (kBitToByte << to) & kEachByte << to;
     }
-    const uint32_t word = window.word(quad % Words);
-    return funnel(word, word, field.shift_of(step * kCols + (Words < kQuads ? 4 * quad : 0)) - to) &
-           mask;
+    const int shift = field.shift_of(step * kCols + (Words < kQuads ? 4 * quad : 0));
+    return (window.word(quad % Words, shift) & field.mask() * kEachByte) << to;
   }
 
   LOWBIT_DEVICE static void take_codes(const Fetched& fetched, int step, StepCodes& codes) {
@@ -126,7 +124,7 @@ class BlockReader {
       } else {
         codes.words[i] = quad_of(kArray.low, fetched.low, step, i, 0);
         if constexpr (kArray.high.width > 0) {
-          codes.words[i] |= quad_of(kArray.high, fetched.high, step, i, kArray.low.width);
+          codes.words[i] += quad_of(kArray.high, fetched.high, step, i, kArray.low.width);
         }
       }
     }

@@ -69,6 +69,23 @@ struct Codes {
     return look_up(table, times_four & 0x3C * kEachByte, place(col) % 8 / 2);
   }
 
+  // Four neighbouring columns' entries in a table of 16 bytes.
+  LOWBIT_DEVICE uint32_t quad_in(const uint32_t (&table)[4], int quad) const {
+    static_assert(Width == 4 && Ordering != Order::kSwappedPairs);
+    const auto four_with = [&](int col) {
+      return pick_of_sixteen(table, word_of(col), place(col) % 8 / 4);
+    };
+    const int col = 4 * quad;
+    const int byte = place(col) % 4;
+    if constexpr (Ordering == Order::kStream) return four_with(col);
+    if constexpr (Ordering == Order::kHalves)
+      return pick_bytes(four_with(col), four_with(col + 2), 0x6420 + byte * 0x1111);
+    const auto two_from = [&](int at) {
+      return pick_bytes(four_with(at), four_with(at + 1), 0x40 + byte * 0x11);
+    };
+    return pick_bytes(two_from(col), two_from(col + 2), 0x5410);
+  }
+
   // Four neighbouring columns' codes, a byte each.
   LOWBIT_DEVICE uint32_t quad(int quad) const {
     if constexpr (Width == 8 && Ordering == Order::kStream) {

@@ -26,8 +26,8 @@ template <class StepCodes>
 using IntegerReader = ZeroPointReader<StoredCodes<StepCodes>>;
 template <int Bits>
 using ShuffledReader = ZeroPointReader<ShuffledCodes<Bits>>;
-template <Order Ordering, int Groups = 1>
-using LevelReader = ScaleReader<LevelStep<Codes<4, Ordering>, Groups>>;
+template <Order Ordering, int Groups = 1, Extent Usual = Extent::kAligned>
+using E2m1Reader = ScaleReader<LevelStep<Elements::kE2m1, Ordering, Groups>, Usual>;
 template <Elements Type>
 using Fp8Reader = ScaleReader<Fp8Step<Type>>;
 
@@ -67,7 +67,7 @@ using Readers = Joined<
         ShuffledReader<3>,                                            // torchao
         FusedReader<4, DType::kF16>,                                  // fbgemm
         QuotientReader<Codes<4, Order::kSwappedPairs>, DType::kF16>,  // deepspeed
-        ScaleReader<LevelStep<Codes<4>>, Extent::kWhole>,             // mx4 and mxfp4
+        E2m1Reader<Order::kStream, 1, Extent::kWhole>,                // mx4 and mxfp4
         Fp8Reader<Elements::kE4m3>>,
     ReadersIf<kHasEveryReader,
         // intN, torchao and executorch
@@ -83,11 +83,11 @@ using Readers = Joined<
         QuotientReader<Codes<4, Order::kSwappedPairs>, DType::kBF16>,
         QuotientReader<Codes<8>, DType::kF16>, QuotientReader<Codes<8>, DType::kBF16>,
         // nvfp4 and nf4
-        LevelReader<Order::kStream, 2>, LevelReader<Order::kSwappedPairs>,
+        E2m1Reader<Order::kStream, 2>, ScaleReader<LevelStep<Elements::kNf4, Order::kSwappedPairs>>,
         Fp8Reader<Elements::kE4m3Fnuz>, Fp8Reader<Elements::kE5m2>,
         // prepacked
         IntegerReader<Codes<4, Order::kSlab>>, IntegerReader<Codes<8, Order::kSlab>>,
-        LevelReader<Order::kSlab>>,
+        E2m1Reader<Order::kSlab>>,
     ReaderList<AnyReader>>;
 // clang-format on
 
@@ -110,6 +110,13 @@ void run_with_reader(Queue& queue, int reader, const Arguments& arguments, int64
     kRuns[reader](queue, arguments, blocks, shared_bytes);
   }
   (std::make_index_sequence<kReaderCount>());
+}
+
+// For a kernel that keeps a reader's steps together with 32 floats or more. Steps of a byte for
+// each code need more registers than four blocks would leave them, and AnyReader's more again.
+template <class Reader>
+constexpr int resident_blocks_with() {
+  return Reader::kRowsInFlight == 1 ? 2 : sizeof(typename Reader::Step) > kCols ? 3 : 4;
 }
 
 // For the host, which sizes a grid by it.
@@ -140,9 +147,13 @@ LOWBIT_DEVICE void decode_step(const StepSource& source, int64_t row, int step, 
 LOWBIT_DEVICE void share_levels(const Format& format) {
   const int code = thread_index();
   if (code < kLevelCount && has_levels(format)) {
-    const float level = levels_of(format.elements).of[code];
-    const float halved = code == kLevelCount / 2 ? -0.0F : level / 2;
-    shared_levels()[code] = has_ocp_levels(format) ? halved : level;
+    const float element = levels_of(format.elements).of[code];
+    shared_levels().operands[code] = uint8_t(int(element));
+    const float level = element * (format.scales == Scales::kE4m3 ? 0.5F : 1);
+    // OCP's formats, which have planes of scales, have a -0. Elsewhere E2M1's code 8 is +0.
+    const bool has_negative_zero =
+        format.elements == Elements::kE2m1 && format.param_place == ParamPlace::kPlanes;
+    shared_levels().values[code] = has_negative_zero && code == kLevelCount / 2 ? -0.0F : level;
   }
   barrier();
 }

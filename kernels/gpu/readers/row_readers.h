@@ -260,10 +260,7 @@ struct ScaleReader
     const Format& format = matrix.format;
     if (!ScaleReader::has_its_codes(matrix, kInHalfSteps)) return false;
     if ((format.scales == Scales::kE4m3) != kInHalfSteps) return false;
-    if constexpr (Step::kHasLevels)
-      return has_levels(format);
-    else
-      return format.elements == Step::kFp8Type;
+    return format.elements == Step::kElements;
   }
 
   template <Extent Kind, int Rows>

@@ -74,7 +74,6 @@ StepSource source_of(const Matrix& matrix) {
   source.reader = kAnyReader;
   if (!is_small_enough(matrix) || matrix.rows == 0 || matrix.cols == 0) return source;
   source.reader = first_reader_for(matrix, std::make_index_sequence<kReaderCount>());
-  if (source.reader == kAnyReader) return source;
   find_parts(source);
   source.alignment = alignment_of(source);
 
@@ -89,7 +88,6 @@ StepSource source_of(const Matrix& matrix) {
                                                                : -1;
   source.scale_size = int(scale_size(format));
   source.coding = param_coding(format);
-  if (has_ocp_levels(format)) source.coding.factor = 1;
   const bool zeros_are_signed = format.offsets == Offsets::kSignedZero;
   source.zero_flip = zeros_are_signed ? 0x80 : 0;
   source.zero_base = format.offsets == Offsets::kCodeZero ? 0

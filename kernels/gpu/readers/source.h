@@ -22,7 +22,7 @@ struct StepSource {
   Matrix matrix;
   int reader;  // its place in readers.h's list
 
-  // AnyReader uses none of the rest.
+  // AnyReader uses none of the rest, which is not set if the matrix is empty or too large for it.
   RowPart codes;
   RowPart scales;
   RowPart offsets;
@@ -45,10 +45,5 @@ struct StepSource {
 };
 
 StepSource source_of(const Matrix& matrix);
-
-// OCP's E2M1 has a -0, and is not doubled. Elsewhere code 8 is +0.
-LOWBIT_INLINE bool has_ocp_levels(const Format& format) {
-  return format.elements == Elements::kE2m1 && format.param_place == ParamPlace::kPlanes;
-}
 
 }  // namespace lowbit::gpu

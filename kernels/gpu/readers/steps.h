@@ -79,23 +79,42 @@ struct BiasedStep : IntegerStep<StepCodes, Groups> {
   LOWBIT_DEVICE float operand_scale(int group) const { return this->scales[group]; }
 };
 
-// The block's table of levels. Its 16 floats are in 16 banks, so no lookup waits for another.
-LOWBIT_DEVICE float* shared_levels() {
-  alignas(256) LOWBIT_SHARED float levels[kLevelCount];
+// A block's levels. The 16 floats are in 16 banks, so no lookup waits for another.
+struct alignas(256) SharedLevels {
+  float values[kLevelCount];
+  uint8_t operands[kLevelCount];  // if they are whole numbers
+};
+
+LOWBIT_DEVICE SharedLevels& shared_levels() {
+  LOWBIT_SHARED SharedLevels levels;
   return levels;
 }
 
-template <class StepCodes, int Groups = 1>
-struct LevelStep : ScaledStep<StepCodes, Groups> {
+// With two groups it is NVFP4, whose levels and scales are not doubled and halved as the others'
+// are.
+template <Elements Type, Order Ordering, int Groups = 1>
+struct LevelStep : ScaledStep<Codes<4, Ordering>, Groups> {
+  static constexpr Elements kElements = Type;
   static constexpr bool kHasLevels = true;
+  static constexpr bool kHasIntegers = Type != Elements::kNf4;
 
-  LOWBIT_DEVICE float summand(int col) const { return this->codes.level_in(shared_levels(), col); }
+  LOWBIT_DEVICE float summand(int col) const {
+    return this->codes.level_in(shared_levels().values, col);
+  }
   LOWBIT_DEVICE float value(int col) const { return summand(col) * this->scale(col); }
+
+  LOWBIT_DEVICE uint32_t operands(int quad) const {
+    return this->codes.quad_in(load_wide(shared_levels().operands).words, quad);
+  }
+  LOWBIT_DEVICE static int operand_zero() { return 0; }
+  LOWBIT_DEVICE float operand_scale(int group) const {
+    return this->scales[group] * (Groups == 2 ? 0.5F : 1);
+  }
 };
 
 template <Elements Type>
 struct Fp8Step : ScaledStep<Codes<8>, 1> {
-  static constexpr Elements kFp8Type = Type;
+  static constexpr Elements kElements = Type;
 
   LOWBIT_DEVICE float summand(int col) const {
     return f16_in_pair(widen_fp8_pair<Type>(codes.words[col / 4], col % 4 / 2), col % 2);

@@ -7,6 +7,8 @@
 
 #include <hip/hip_runtime_api.h>
 
+#include <cstdlib>  // clang's own <new> for HIP calls malloc, and does not declare it
+
 #include "kernels/formats/elements/dtype.h"
 #include "kernels/gpu/common/grid.h"
 
@@ -124,10 +126,21 @@ LOWBIT_DEVICE uint32_t funnel(uint32_t low, uint32_t high, uint32_t shift) {
   return __builtin_amdgcn_alignbit(high, low, shift);
 }
 
-// Here each pick is a byte.
+// Here a pick is a byte, so the four low hex digits are spread out, with anything above each.
+LOWBIT_DEVICE uint32_t spread_picks(uint32_t picks) {
+  const uint32_t pairs = (picks & 0xFFU) | (picks & 0xFF00U) << 8;
+  return pairs | pairs << 4;
+}
+
 LOWBIT_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
-  const uint32_t pairs = (picks | picks << 8) & 0x00FF00FFU;
-  return __builtin_amdgcn_perm(high, low, (pairs | pairs << 4) & 0x07070707U);
+  return __builtin_amdgcn_perm(high, low, spread_picks(picks) & 0x07070707U);
+}
+
+LOWBIT_DEVICE uint32_t pick_of_sixteen(const uint32_t (&table)[4], uint32_t word, int half) {
+  const uint32_t picks = word >> 16 * half;
+  return __builtin_amdgcn_perm(pick_bytes(table[2], table[3], picks),
+                               pick_bytes(table[0], table[1], picks),
+                               (spread_picks(picks) >> 1 & 0x04040404U) | 0x03020100U);
 }
 
 LOWBIT_DEVICE uint32_t and_or(uint32_t word, uint32_t mask, uint32_t bits) {

@@ -50,7 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: fp8 for FP8 weights, else int8, or float on a GPU",
     )
     parser.add_argument(
-        "--in-place", action="store_true", help="do not prepack the weights, as on a GPU"
+        "--in-place",
+        action="store_true",
+        help="do not prepack the weights; a GPU otherwise tries both",
     )
     parser.add_argument(
         "--device", default="cpu", help="cpu (the default), cuda or rocm, or like cuda:1"
@@ -63,14 +65,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _jobs(options: argparse.Namespace) -> list[Job]:
     shapes = itertools.chain.from_iterable(options.shape or MODELS.values())
-    on_cpu = options.device == "cpu"
+    packings = [False] if options.in_place else [True] if options.device == "cpu" else [False, True]
     jobs = []
     formats = options.format or ("int4:group=32", "fp8_e4m3")
     for format, (n, k) in itertools.product(formats, shapes):
         name = _tensor.full_name(format, (n, k))
         usual = usual_activations(name, options.device)
-        prepacked = on_cpu and not options.in_place
-        jobs.append(Job(name, prepacked, options.activations or usual, n, k, options.device))
+        for prepacked in packings:
+            jobs.append(Job(name, prepacked, options.activations or usual, n, k, options.device))
     return list(dict.fromkeys(jobs))
 
 
@@ -84,6 +86,7 @@ def run(options: argparse.Namespace) -> None:
     rows = [
         (
             r.job.format,
+            "yes" if r.job.prepacked else "no",
             r.job.n,
             r.job.k,
             r.m,
@@ -93,5 +96,9 @@ def run(options: argparse.Namespace) -> None:
         )
         for r in results
     ]
-    print(tabulate(rows, ("format", "N", "K", "M", "fastest", "ms", "gain"), floatfmt=".2f"))
+    print(
+        tabulate(
+            rows, ("format", "prepacked", "N", "K", "M", "fastest", "ms", "gain"), floatfmt=".2f"
+        )
+    )
     print(f"Wrote {options.output}. Set LOWBIT_TUNING_TABLE to use it.")
