@@ -643,8 +643,8 @@ typedef struct lowbit_matmul_args {
  * that row of out and no other.
  *
  * To quantize x once for several weights, pass it as x_quantized. It reaches the integer kernels if
- * it is int8 without zeros, in groups of a multiple of 32 or a row. With integer activations,
- * DeepSpeed's weights are taken as code / scale + minimum, not rounded to their scales' type.
+ * it is int8 without zeros, in groups of a multiple of 32 or a row. With integer activations on a
+ * CPU, DeepSpeed's weights are taken as code / scale + minimum, not rounded to their scales' type.
  *
  * oneDNN's kernel allocates, so a call with a workspace, a parallel_for or a slice gets another,
  * whose last bits may differ. With batch_invariant no call gets it. */

@@ -1,8 +1,9 @@
 // Prepacked codes for a GPU's matrix cores, of 4 or 8 bits. A panel of 16 rows is one stream of
 // slabs, and a slab is 128 columns:
 //
-//   | codes: for each packet of a row, the 16 rows' | scales: for each group, the 16 rows' | zeros
-//   |
+//   | codes, packet by packet | scales, group by group | zeros, group by group |
+//
+// Each of those has the 16 rows' side by side.
 //
 // A packet is 16 bytes, and a row's step is one packet or two. In a step, column 8 i + 2 t + h lies
 // in half h of word t of a packet, and there it is code i: counting nibbles at 4 bits, and at 8

@@ -64,7 +64,10 @@ def cheapest(blocks, order, start, is_end, work):
         own = [sum(bool(re.match(p, i.text)) for i in block.instructions) for p in work]
         for done, (length, path) in ways.pop(address).items():
             now = tuple(min(a + b, most) for a, b, most in zip(done, own, wanted, strict=True))
-            way = (length + len(block.instructions) + CALL_COST * count(block.instructions, "CALL"), (*path, address))
+            way = (
+                length + len(block.instructions) + CALL_COST * count(block.instructions, "CALL"),
+                (*path, address),
+            )
             if now == wanted and is_end(address) and (best is None or way < best):
                 best = way
             for following in block.successors:

@@ -80,6 +80,14 @@ def test_no_kernel_spills(chip):
     assert spills == {}
 
 
+@pytest.mark.parametrize("chip", NVIDIA)
+def test_static_shared_memory_is_as_small_as_a_launch_takes_it_to_be(chip):
+    for kernel in machine_code.named(
+        machine_code.kernels(BUILD, chip), "Matvec|(Slab|Fp8|WeightOnly)Gemm"
+    ):
+        assert kernel.shared_bytes <= 8 << 10, kernel.name
+
+
 def test_the_cuda_module_has_ptx_and_needs_no_cuda_library():
     assert f"{NVIDIA[-1]}.ptx" in output("cuobjdump", "-lptx", BUILD / "liblowbit_cuda.so")
     assert "libcu" not in output("readelf", "-d", BUILD / "liblowbit_cuda.so")

@@ -1,6 +1,6 @@
 """What the hot kernels' main loops cost, read from their machine code. Nothing here is timed.
 
-Run as a program, it prints the table of docs/gpu.md. LOWBIT_GPU_BUILD names the folder of the modules,
+Run as a program, it prints the table of docs/gpu-kernels.md. LOWBIT_GPU_BUILD names the folder of the modules,
 and LOWBIT_TORCH_CUDA names PyTorch's libtorch_cuda.so.
 """
 
@@ -156,6 +156,15 @@ def slabs(format, codes, type_number, work, aim, **rest):
     )
 
 
+def matvec_with_x(format, **rest):
+    """A thread's turn and its share of staging x, as in a layer too small to give it a second band."""
+    loop = matvec(format, **rest)
+    loop.operation = "the same, and staging f16 x"
+    loop.work = {**loop.work, "STS.128": 8, "HADD2.F32": 32, "FFMA": 32}
+    loop.aim = None
+    return loop
+
+
 F16_SCALES = {"HADD2.F32": 4}
 INT4_GEMM = slabs("int4, bf16 x", 0, 3, F16_SCALES, 3)
 LOOPS = [
@@ -167,6 +176,7 @@ LOOPS = [
     matvec("q6_k", ceiling=5.5),
     matvec("iq4_xs", ceiling=5.3),
     matvec("deepspeed:bits=4", ceiling=7.8),
+    matvec_with_x("q4_k", ceiling=6),
     INT4_GEMM,
     slabs("int4, f16 x", 0, 2, F16_SCALES, 3),
     slabs("mx4, bf16 x", 2, 3, {}, None, ceiling=4.8),

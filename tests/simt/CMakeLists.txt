@@ -66,7 +66,7 @@ target_link_libraries(simt_check PRIVATE lowbit lowbit_options simt)
 
 include(../gpu/shim_bench.cmake)
 
-add_executable(simt_tests host_test.cpp simt_test.cpp)
+add_executable(simt_tests host_test.cpp launch_test.cpp simt_test.cpp)
 target_compile_definitions(simt_tests PRIVATE LOWBIT_SIMT_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/sm_89")
 target_link_libraries(simt_tests PRIVATE lowbit lowbit_options simt GTest::gtest_main)
 add_test(NAME simt COMMAND simt_tests --gtest_brief=1)

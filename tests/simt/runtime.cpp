@@ -453,6 +453,11 @@ simtError_t simtStreamEndCapture(simtStream_t /*stream*/, simtGraph_t* graph) {
   return ended.is_spoilt ? simtErrorCapture : simtSuccess;
 }
 
+simtError_t simtGraphGetNodes(simtGraph_t graph, std::nullptr_t /*nodes*/, size_t* count) {
+  *count = graph->work.size();
+  return simtSuccess;
+}
+
 simtError_t simtGraphInstantiateWithFlags(simtGraphExec_t* exec, simtGraph_t graph, int /*flags*/) {
   *exec = new SimtGraph(*graph);
   return simtSuccess;

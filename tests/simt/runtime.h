@@ -102,6 +102,8 @@ simtError_t simtStreamGetCaptureInfo(simtStream_t stream, simtStreamCaptureStatu
                                      unsigned long long* id);
 simtError_t simtStreamBeginCapture(simtStream_t stream, simtStreamCaptureMode mode);
 simtError_t simtStreamEndCapture(simtStream_t stream, simtGraph_t* graph);
+// It only counts them.
+simtError_t simtGraphGetNodes(simtGraph_t graph, std::nullptr_t nodes, size_t* count);
 // A graph's allocations keep their addresses, as with the flag AutoFreeOnLaunch.
 simtError_t simtGraphInstantiateWithFlags(simtGraphExec_t* exec, simtGraph_t graph, int flags);
 simtError_t simtGraphLaunch(simtGraphExec_t exec, simtStream_t stream);

@@ -74,7 +74,7 @@ struct QuantizeAnySteps : PlainBlocks {
   FaultRecord* faults;
 
   struct Memory {
-    Slot slots[kThreads];
+    SharedStep slots[kThreads];
     union {
       float extremes[kThreads][3];  // low, high, and whether there was a NaN
       Encoder encoders[kThreads];
@@ -83,7 +83,7 @@ struct QuantizeAnySteps : PlainBlocks {
   };
 
   // This thread's step in one round.
-  struct Step {
+  struct OwnStep {
     int64_t row;
     int64_t col;
     int count;
@@ -96,22 +96,22 @@ struct QuantizeAnySteps : PlainBlocks {
     const int in_group = thread % cut.steps % cut.group_steps;
     GroupStats stats;
     for (int64_t round = 0; round < cut.rounds; ++round) {
-      const Step step = load(memory, block, round);
+      const OwnStep step = load(memory, block, round);
       stats.add(stats_of_group(memory, step, in_group));
     }
-    const Step first = step_at(block, 0);
+    const OwnStep first = step_at(block, 0);
     barrier();
     if (in_group == 0 && first.exists) memory.encoders[thread] = fit(first, stats);
     barrier();
     for (int64_t round = 0; round < cut.rounds; ++round) {
-      const Step step = cut.rounds > 1 ? load(memory, block, round) : first;
+      const OwnStep step = cut.rounds > 1 ? load(memory, block, round) : first;
       if (step.exists) encode(memory, step, memory.encoders[thread - in_group]);
       barrier();
       if (step.exists) pack(memory, step);
     }
   }
 
-  LOWBIT_DEVICE Step step_at(int64_t block, int64_t round) const {
+  LOWBIT_DEVICE OwnStep step_at(int64_t block, int64_t round) const {
     const int row_in_block = thread_index() / cut.steps;
     const int64_t row = block / cut.blocks_in_row * cut.rows + row_in_block;
     const int64_t first = (block % cut.blocks_in_row + round) * cut.steps;
@@ -121,8 +121,8 @@ struct QuantizeAnySteps : PlainBlocks {
     return {row, col, exists ? int(clamp<int64_t>(p.out.cols - col, 0, kCols)) : 0, exists};
   }
 
-  LOWBIT_DEVICE Step load(Memory& memory, int64_t block, int64_t round) const {
-    const Step step = step_at(block, round);
+  LOWBIT_DEVICE OwnStep load(Memory& memory, int64_t block, int64_t round) const {
+    const OwnStep step = step_at(block, round);
     Values values;
     load_step(values, p.x, step.row, step.col / kCols, step.count);
     barrier();  // the last round may still be packing from other threads' codes
@@ -131,7 +131,7 @@ struct QuantizeAnySteps : PlainBlocks {
   }
 
   // Only the group's first thread gets all of it.
-  LOWBIT_DEVICE GroupStats stats_of_group(Memory& memory, const Step& step, int in_group) const {
+  LOWBIT_DEVICE GroupStats stats_of_group(Memory& memory, const OwnStep& step, int in_group) const {
     const int thread = thread_index();
     GroupStats stats;
     LOWBIT_UNROLL
@@ -161,7 +161,7 @@ struct QuantizeAnySteps : PlainBlocks {
     return stats;
   }
 
-  LOWBIT_DEVICE Encoder fit(const Step& step, const GroupStats& stats) const {
+  LOWBIT_DEVICE Encoder fit(const OwnStep& step, const GroupStats& stats) const {
     const Encoder encoder = with_source_codec(p.out.format, [&](auto tag) {
       const typename decltype(tag)::Type codec(p.out, step.row);
       if (step.col == 0 && !pads_groups(p.out.format)) codec.clear_padding();
@@ -172,7 +172,7 @@ struct QuantizeAnySteps : PlainBlocks {
     return encoder;
   }
 
-  LOWBIT_DEVICE void encode(Memory& memory, const Step& step, const Encoder encoder) const {
+  LOWBIT_DEVICE void encode(Memory& memory, const OwnStep& step, const Encoder encoder) const {
     with_source_codec(p.out.format, [&](auto tag) {
       const typename decltype(tag)::Type codec(p.out, step.row);
       LOWBIT_NO_UNROLL
@@ -190,7 +190,7 @@ struct QuantizeAnySteps : PlainBlocks {
 
   // The step's share of the row's bytes is put together in its slot, whose floats are no longer
   // needed.
-  LOWBIT_DEVICE void pack(Memory& memory, const Step& step) const {
+  LOWBIT_DEVICE void pack(Memory& memory, const OwnStep& step) const {
     auto* bytes = reinterpret_cast<uint8_t*>(memory.slots[thread_index()].bits);
     if (is_packed_by_table(p.out.format)) {
       pack_by_table(memory, step, bytes);
@@ -222,11 +222,12 @@ struct QuantizeAnySteps : PlainBlocks {
   }
 
   // Its bytes draw on the codes of the other steps of its shuffle block.
-  LOWBIT_DEVICE void pack_by_table(const Memory& memory, const Step& step, uint8_t* bytes) const {
+  LOWBIT_DEVICE void pack_by_table(const Memory& memory, const OwnStep& step,
+                                   uint8_t* bytes) const {
     const int bits = p.out.format.bits;
     const int block = torchao_block(p.out.cols, step.col);
     const TorchaoUnit unit = torchao_unit(bits, block);
-    const int step_in_block = int(step.col) % block / kCols;
+    const int step_in_block = int(step.col % block) / kCols;
     const int unit_bytes = unit.value_runs * unit.lanes / 8 * bits;
     const int width = min(unit.lanes, 4);
     for (int at = 0; at < 4 * bits; at += width) {

@@ -19,8 +19,8 @@
 //   clamp_sum               a + b, from 0 to `most`
 //   min_number, min_or_nan  the first passes over a NaN, and the second gives it; likewise max
 //   round_pair, fma_pairs   on two f16 or bf16 in a word; a bf16 fma must be exact
-//   widen_native_fp8        two of the chip's own FP8 to f16. Only where kWidensE4m3 or
-//   kWidensE4m3Fnuz round_e4m3_pair         it saturates. Only where kRoundsE4m3
+//   widen_native_fp8        two of the chip's own FP8 to f16, where kWidensE4m3 or kWidensE4m3Fnuz
+//   round_e4m3_pair         two floats to FP8, saturating, where kRoundsE4m3
 //
 // Each platform's matrix_core.h gives MatrixCore, which adds to a kSide x kSide tile of sums the
 // product of kSide rows of A with kSide rows of B, over kParts "parts" of 8 bytes each. A lane

@@ -86,10 +86,10 @@ LOWBIT_DEVICE void load_step(Values& values, const Dense& x, int64_t row, int64_
   if (count < kCols) fill_past(values, count, 0);
 }
 
-// A step in shared memory. The four spare words put the same place of neighbouring slots in
+// A step in shared memory. The four spare words put the same place of neighbouring steps in
 // different banks. Values are kept as their bits, the type that wide accesses have, so that no
 // compiler may reorder the two.
-struct alignas(kPacketBytes) Slot {
+struct alignas(kPacketBytes) SharedStep {
   static constexpr int kSpare = kCols;
 
   uint32_t bits[kCols + 4];

@@ -26,7 +26,7 @@ extern Kernel<MatmulProblem> kMatmulFp8[16];
 extern Kernel<MatmulProblem> kMatmulWeightOnly[4];
 extern Kernel<GroupedProblem> kGroupedWeightOnly[2];
 
-// CUDA's alone. Opening sets gpu.vendor_gemm and its feature, if the library and the chip are
+// CUDA's alone. Opening sets gpu.vendor_gemm and its bit of `isas`, if the library and the chip are
 // there.
 extern Kernel<MatmulProblem> kMatmulCublasLt;
 void open_cublas_lt(int major, Gpu& gpu);

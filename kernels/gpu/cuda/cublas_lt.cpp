@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kScratchBytes = 32 << 20;  // what its documentation advises for Hopper
 constexpr int64_t kScratchAlignment = 256;
+constexpr size_t kFirstWithRowScales = 120900;
 
 #define LOWBIT_TEXT(number) #number
 #define LOWBIT_LIBRARY_NAME(major) "libcublasLt.so." LOWBIT_TEXT(major)
@@ -88,14 +89,14 @@ bool multiply(const MatmulProblem& p, const Matrix& x, const Dense& out, const L
                    static_cast<cudaStream_t>(launch.stream));
 }
 
-// It would round a bias to 16 bits, and needs an aligned output. Otherwise its sums go through the
-// workspace. The size must not depend on out's address, which a query may lack.
-bool is_staged(const MatmulProblem& p) {
+// Its sums go through the workspace if there is a bias, which it would round to 16 bits, or if
+// out's rows are not aligned. The size must not depend on out's address, which a query may lack.
+bool writes_to_workspace(const MatmulProblem& p) {
   return p.bias.present() || p.out.stride % kPacketBytes != 0;
 }
 
-int64_t staged_bytes(const MatmulProblem& p) {
-  return is_staged(p) ? p.m() * p.n() * int64_t{sizeof(float)} : 0;
+int64_t sum_bytes(const MatmulProblem& p) {
+  return writes_to_workspace(p) ? p.m() * p.n() * int64_t{sizeof(float)} : 0;
 }
 
 struct FinishSums : PlainBlocks {
@@ -114,7 +115,7 @@ const char* why_not(const MatmulProblem& p) {
   const bool aligned = p.k() > 0 && p.k() % kPacketBytes == 0 && p.n() % kPacketBytes == 0 &&
                        suits(p.weights) &&
                        (p.activations == Activations::kFp8 || suits(p.x_quantized)) &&
-                       (is_staged(p) || is_aligned(p.out.data, kPacketBytes));
+                       (writes_to_workspace(p) || is_aligned(p.out.data, kPacketBytes));
   return aligned ? nullptr
                  : "N, K and the operands are not all aligned to 16, with a scale for each row";
 }
@@ -127,7 +128,7 @@ Schedule schedule(const MatmulProblem& p) {
   const double multiplying =
       max(nanoseconds_to_move(double(p.n()) * double(p.k())), flops / 1300e3);
   return {.run = {1, handicap + quantizing + multiplying},
-          .workspace_bytes = fp8_x_bytes(p) + staged_bytes(p) + kScratchAlignment + kScratchBytes};
+          .workspace_bytes = fp8_x_bytes(p) + sum_bytes(p) + kScratchAlignment + kScratchBytes};
 }
 
 const char* run(const MatmulProblem& p, const Launch& launch) {
@@ -136,13 +137,13 @@ const char* run(const MatmulProblem& p, const Launch& launch) {
   const Matrix x = quantized_x(p, queue);
   if (queue.failure() != nullptr) return queue.failure();
   uint8_t* sums = launch.workspace + fp8_x_bytes(p);
-  uint8_t* scratch = sums + staged_bytes(p);
+  uint8_t* scratch = sums + sum_bytes(p);
   scratch += -reinterpret_cast<uintptr_t>(scratch) % kScratchAlignment;
-  const Dense staged = {sums, DType::kF32, p.m(), p.n(), 4 * p.n()};
-  if (!multiply(p, x, is_staged(p) ? staged : p.out, launch, scratch)) {
+  const Dense in_workspace = {sums, DType::kF32, p.m(), p.n(), 4 * p.n()};
+  if (!multiply(p, x, writes_to_workspace(p) ? in_workspace : p.out, launch, scratch)) {
     return "cuBLASLt turned the product down; force another kernel, or tune";
   }
-  if (!is_staged(p)) return nullptr;
+  if (!writes_to_workspace(p)) return nullptr;
   const Output output = {p.out, p.bias, {}, {}, 1, p.k(), nullptr, nullptr, 0};
   const FinishSums body = {{}, output, reinterpret_cast<const float*>(sums)};
   return queue.run(body, ceil_div(p.m() * p.n(), kThreads)).failure();
@@ -152,7 +153,10 @@ const char* run(const MatmulProblem& p, const Launch& launch) {
 
 void open_cublas_lt(int major, Gpu& gpu) {
   cublasLtHandle_t handle = nullptr;
-  if (major != 9 || !LOWBIT_LT(Create, &handle)) return;
+  // The process may hold an older copy of the library already, such as PyTorch's.
+  const auto version = reinterpret_cast<decltype(&cublasLtGetVersion)>(
+      major == 9 ? find("cublasLtGetVersion") : nullptr);
+  if (version == nullptr || version() < kFirstWithRowScales || !LOWBIT_LT(Create, &handle)) return;
   gpu.vendor_gemm = handle;
   gpu.isas |= kVendorGemm;
 }

@@ -1,7 +1,7 @@
 // Bags of any number of tables, in a launch for each kind of table.
 //
 // A thread has one step of one bag's output, and neighbouring threads have neighbouring steps, so
-// they read a row together. It has four rows in flight. Where bags are long, a team of four
+// they read a row together. It has up to four rows in flight. Where bags are long, a team of four
 // threads, one from each quarter of the block, take turns at a bag, and their sums are added in a
 // fixed order.
 #include "kernels/gpu/common/records.h"
@@ -58,7 +58,7 @@ struct Pool {
 };
 
 union BagMemory {
-  Slot shares[kThreads];
+  SharedStep shares[kThreads];
   StepWriter<DType::kF32>::Memory f32;
   StepWriter<DType::kF16>::Memory halves;  // bf16 too
 };
@@ -166,17 +166,17 @@ struct Bags : BagArguments {
   }
 
   // Member 0 gets the whole bag.
-  LOWBIT_DEVICE void combine_shares(Slot (&shares)[kThreads], int member, Pool& pool) const {
-    Slot& own = shares[thread_index()];
+  LOWBIT_DEVICE void combine_shares(SharedStep (&shares)[kThreads], int member, Pool& pool) const {
+    SharedStep& own = shares[thread_index()];
     own.put(pool.values);
-    store_aligned(own.bits + Slot::kSpare, pool.count);
+    store_aligned(own.bits + SharedStep::kSpare, pool.count);
     barrier();
     LOWBIT_NO_UNROLL
     for (int other = 1; other < kLongBagTeam && member == 0; ++other) {
-      const Slot& share = shares[thread_index() + other * kThreads / kLongBagTeam];
+      const SharedStep& share = shares[thread_index() + other * kThreads / kLongBagTeam];
       Values values;
       share.get(values);
-      pool.count += load_aligned<int64_t>(share.bits + Slot::kSpare);
+      pool.count += load_aligned<int64_t>(share.bits + SharedStep::kSpare);
       LOWBIT_UNROLL
       for (int col = 0; col < kCols; ++col) {
         float& value = pool.values[col];

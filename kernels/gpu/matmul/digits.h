@@ -20,7 +20,7 @@ struct alignas(kPacketBytes) Digits {
   // For each group of the weights: the sum of the top digits, that of 256 * middle + low, both of
   // those together as a float, and the scale.
   Packet totals[2];
-  Packet padding;  // as a Slot has
+  Packet padding;  // as a SharedStep has
 
   // From int8 codes, which are whole floats.
   template <int Groups>
@@ -145,6 +145,6 @@ struct alignas(kPacketBytes) Digits {
   }
 };
 
-static_assert(sizeof(Digits) == sizeof(Slot));
+static_assert(sizeof(Digits) == sizeof(SharedStep));
 
 }  // namespace lowbit::gpu

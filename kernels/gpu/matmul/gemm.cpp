@@ -79,7 +79,7 @@ Schedule GemmPlan::schedule(const GemmRates& rates) const {
 
   const double preparing = x_bytes_ > 0 ? nanoseconds_to_move(double(x_bytes_)) : 0;
   const double adding =
-      splits_ > 1 ? kLatencyNanoseconds + double(partial_bytes()) / kBytesPerNanosecond : 0;
+      splits_ > 1 ? 2 * kLatencyNanoseconds + double(partial_bytes()) / kBytesPerNanosecond : 0;
   const double busy = max(max(from_memory, from_l2), max(arithmetic, waiting));
   return {.run = {1, preparing + nanoseconds_to_move(0) + busy + adding},
           .workspace_bytes =

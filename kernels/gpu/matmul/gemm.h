@@ -36,17 +36,20 @@ struct Output {
   }
 
   // Counts a block in, and says whether it is its tile's last. A workspace holds anything at first,
-  // and clearing it would take a launch. So the count has 16 bits, under 48 that are drawn for each
-  // launch, and without those it is 0. The last block takes them away, for a graph to run again.
+  // and clearing it would take a launch. So a tile's word has a tag that is drawn for each launch:
+  //
+  //   | tag: 48 | blocks that have arrived: 16 |
+  //
+  // A block that finds another tag puts in this one, with a count of 0. The last takes it out
+  // again, so that a graph can run the same launch once more.
   LOWBIT_DEVICE bool arrives_last(int64_t tile) const {
     constexpr Atomic kCount = 0xFFFF;
-    for (Atomic seen = tag;;) {
-      const Atomic count = ((seen & ~kCount) == tag ? seen & kCount : 0) + 1;
-      const bool is_last = count == Atomic(splits);
-      const Atomic found = atomic_swap_if(arrivals + tile, seen, is_last ? ~tag : tag | count);
-      if (found == seen) return is_last;
-      seen = found;
-    }
+    Atomic* word = arrivals + tile;
+    const Atomic found = atomic_swap_if(word, ~tag, tag);
+    if (found != ~tag && (found & ~kCount) != tag) atomic_swap_if(word, found, tag);
+    if (atomic_add(word, 1) + 1 != (tag | Atomic(splits))) return false;
+    atomic_swap_if(word, tag | Atomic(splits), ~tag);
+    return true;
   }
 };
 
@@ -55,7 +58,7 @@ struct BlockWork {
   int64_t tile;
   int64_t top_m;
   int64_t top_n;
-  int64_t rows;  // of x, from top_m: at least the tile's, but for the last
+  int64_t rows_left;  // of x, from the tile's first; there may be more than it has
   int64_t split;
   int64_t begin;  // of K
   int64_t end;

@@ -23,7 +23,7 @@ struct F32Gemm : PlainBlocks {
   Output output;
 
   LOWBIT_DEVICE void operator()(int64_t block) const {
-    LOWBIT_SHARED Slot slots[2][kThreads];
+    LOWBIT_SHARED SharedStep slots[2][kThreads];
     const BlockWork work = work_of(output, kRows, kRows, operands[0].cols, block);
     const int thread = thread_index();
     // Slots go step by step and then row by row, so threads that differ in row differ in bank.
@@ -59,7 +59,8 @@ struct F32Gemm : PlainBlocks {
     }
   }
 
-  LOWBIT_DEVICE void stage(Slot (&slots)[2][kThreads], const BlockWork& work, int64_t col) const {
+  LOWBIT_DEVICE void stage(SharedStep (&slots)[2][kThreads], const BlockWork& work,
+                           int64_t col) const {
     const int thread = thread_index();
     LOWBIT_NO_UNROLL
     for (int side = 0; side < 2; ++side) {

@@ -1,9 +1,9 @@
 // FP8 x FP8 on matrix cores. A chip that lacks the FP8 type multiplies the same elements as f16,
 // which holds them exactly.
 //
-// Each 64 columns are multiplied from zero and added in f32 outside the matrix core, since some
-// keep only 14 bits when they add FP8 products. Scales of whole rows are applied to the finished
-// sum, and those of 128 columns as each part is added.
+// Each chunk of 64 columns is multiplied from zero and added in f32 outside the matrix core, since
+// some keep only 14 bits when they add FP8 products. Scales of whole rows are applied to the
+// finished sum, and those of 128 columns as each chunk is added.
 #include "kernels/gpu/common/floats.h"
 #include "kernels/gpu/common/fp8_pairs.h"
 #include "kernels/gpu/common/records.h"
@@ -12,26 +12,26 @@
 namespace lowbit::gpu {
 namespace {
 
-constexpr int kPartPackets = 4;
-constexpr int kPartCols = kPartPackets * kPacketBytes;
+constexpr int kChunkPackets = 4;
+constexpr int kChunkCols = kChunkPackets * kPacketBytes;
 
 // What a lane holds of a core's rows over 64 columns, as the operands of successive multiplies.
 template <class Core, Elements Type>
 struct Fp8Operands {
   static constexpr bool kNative = Core::template kMultiplies<Type>;
-  static constexpr int kOwnPackets = kPartPackets / Core::kParts;
+  static constexpr int kOwnPackets = kChunkPackets / Core::kParts;
   static constexpr int kInPacket = kNative ? 2 : 4;
 
   typename Core::Operand operands[kOwnPackets * kInPacket];
 
   template <class Tile>
-  LOWBIT_DEVICE void read(const uint8_t* tile, int first_row, int part, int lane) {
+  LOWBIT_DEVICE void read(const uint8_t* tile, int first_row, int chunk, int lane) {
     LOWBIT_UNROLL
     for (int at = 0; at < Core::kFragments * kOwnPackets; ++at) {
       const int fragment = at / kOwnPackets;
       const int own = at % kOwnPackets;
       const int index =
-          kPartPackets * part + Core::part_of_fragment(lane, fragment) * kOwnPackets + own;
+          kChunkPackets * chunk + Core::part_of_fragment(lane, fragment) * kOwnPackets + own;
       const Packet packet =
           load_wide(tile + Tile::offset(Core::row_of_fragment(lane, fragment), index) +
                     first_row * Tile::kRowBytes);
@@ -93,11 +93,11 @@ struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
   using WeightTile = typename Shape::WeightTile;
   using XTile = typename Shape::XTile;
   using Core = std::conditional_t<TileM == 128 && TileN == 128, WideFp8Core<Type>, MatrixCore>;
-  using Team = Waves<Core, TileM, TileN, /*MayGoDown=*/TileM == 128 || !kCopiesAsynchronously>;
+  using Tiling = Waves<Core, TileM, TileN, /*MayGoDown=*/TileM == 128 || !kCopiesAsynchronously>;
   using Operands = Fp8Operands<Core, Type>;
 
-  static constexpr int kMostSharedBytes = max(Shape::Stages::kSharedBytes, Team::kWritingBytes);
-  LOWBIT_INLINE static constexpr int threads(int wave) { return Team::threads(wave); }
+  static constexpr int kMostSharedBytes = max(Shape::Stages::kSharedBytes, Tiling::kWritingBytes);
+  LOWBIT_INLINE static constexpr int threads(int wave) { return Tiling::threads(wave); }
 
   Plane weights;
   Plane x;
@@ -108,15 +108,15 @@ struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
   LOWBIT_DEVICE void operator()(int64_t block) const {
     const BlockWork work = work_of(output, TileM, TileN, weights.row_bytes, block);
     const auto count = int(ceil_div(work.end - work.begin, TileK));
-    const TileStream<WeightTile, Team::kBlockThreads> weight_stream(weights, work.top_n, work.begin,
-                                                                    work.end, count);
-    const TileStream<XTile, Team::kBlockThreads> x_stream(x, work.top_m, work.begin, work.end,
-                                                          count);
-    typename Team::Sums sums = {};
+    const TileStream<WeightTile, Tiling::kBlockThreads> weight_stream(weights, work.top_n,
+                                                                      work.begin, work.end, count);
+    const TileStream<XTile, Tiling::kBlockThreads> x_stream(x, work.top_m, work.begin, work.end,
+                                                            count);
+    typename Tiling::Sums sums = {};
     if constexpr (InBlocks) {
       // A stage's scales are fetched while the one before is multiplied: the weights', and then
       // x's.
-      static_assert(TileK == kSquareSide && TileN + TileM <= Team::kBlockThreads);
+      static_assert(TileK == kSquareSide && TileN + TileM <= Tiling::kBlockThreads);
       LOWBIT_SHARED float scales[2][TileN + TileM];
       const int own = min(thread_index(), TileN + TileM - 1);
       const bool is_own = own == thread_index();
@@ -140,25 +140,25 @@ struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
           [&](int /*stage*/, const uint8_t* weight_tile, const uint8_t* x_tile)
               LOWBIT_ALWAYS_INLINE { multiply(weight_tile, x_tile, nullptr, sums); });
     }
-    Team::write(sums, output, work);
+    Tiling::write(sums, output, work);
   }
 
   LOWBIT_DEVICE static void multiply(const uint8_t* weight_tile, const uint8_t* x_tile,
-                                     const float* scales, typename Team::Sums& sums) {
+                                     const float* scales, typename Tiling::Sums& sums) {
     LOWBIT_NO_UNROLL
-    for (int part = 0; part < TileK / kPartCols; ++part) {
-      Operands rows[Team::kTilesN];
+    for (int chunk = 0; chunk < TileK / kChunkCols; ++chunk) {
+      Operands rows[Tiling::kTilesN];
       LOWBIT_UNROLL
-      for (int i = 0; i < Team::kTilesN; ++i) {
-        rows[i].template read<WeightTile>(weight_tile, Team::first_weight_row(i), part,
-                                          Team::lane());
+      for (int i = 0; i < Tiling::kTilesN; ++i) {
+        rows[i].template read<WeightTile>(weight_tile, Tiling::first_weight_row(i), chunk,
+                                          Tiling::lane());
       }
       LOWBIT_UNROLL
-      for (int j = 0; j < Team::kTilesM; ++j) {
+      for (int j = 0; j < Tiling::kTilesM; ++j) {
         Operands values;
-        values.template read<XTile>(x_tile, Team::first_x_row(j), part, Team::lane());
+        values.template read<XTile>(x_tile, Tiling::first_x_row(j), chunk, Tiling::lane());
         LOWBIT_UNROLL
-        for (int i = 0; i < Team::kTilesN; ++i) {
+        for (int i = 0; i < Tiling::kTilesN; ++i) {
           float products[Core::kSums] = {};
           rows[i].multiply(values, products);
           LOWBIT_UNROLL
@@ -172,8 +172,8 @@ struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
   LOWBIT_DEVICE static float added(float sum, float product, const float* scales, int i, int j,
                                    int s) {
     if constexpr (!InBlocks) return sum + product;
-    const int n = Team::first_weight_row(i) + Core::a_row_of_sum(Team::lane(), s);
-    const int m = Team::first_x_row(j) + Core::b_row_of_sum(Team::lane(), s);
+    const int n = Tiling::first_weight_row(i) + Core::a_row_of_sum(Tiling::lane(), s);
+    const int m = Tiling::first_x_row(j) + Core::b_row_of_sum(Tiling::lane(), s);
     return fused(product * scales[n], scales[TileN + m], sum);
   }
 };
@@ -204,7 +204,7 @@ struct Fp8Family {
   static GemmRates rates(const MatmulProblem& /*p*/) {
     using Shape = Fp8Shape<TileM, TileN, TileK>;
     return {InBlocks ? 400e3 : 500e3, InBlocks ? 3.0 : 2.0, 1, Shape::kResidentBlocks,
-            Shape::Stages::kStages - 1};
+            Shape::Stages::kStagesInFlight};
   }
 
   static const char* run(const MatmulProblem& p, const GemmPlan& plan, const Launch& launch) {
@@ -233,7 +233,7 @@ const char* why_not_rowwise_fp8(const MatmulProblem& p) {
   return x_suits && has_row_scales(p.weights.format) ? nullptr : "a scale is not for whole rows";
 }
 
-// A core of another shape adds a part's products in another order.
+// A core of another shape adds a chunk's products in another order.
 #define LOWBIT_FP8_TILE(m, n, k, order) \
   LOWBIT_WITH_AND_WITHOUT_SPLITS("fp8_m" #m "n" #n, SumOrder::order, Fp8Family<m, n, k, false>)
 #define LOWBIT_FP8_BLOCK_TILE(m, n)                                                        \

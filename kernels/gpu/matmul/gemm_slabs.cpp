@@ -72,23 +72,23 @@ struct SlabParams {
 template <int Bits, int TileM>
 struct SlabShape {
   static constexpr int kTileN = 512 / Bits;
-  using Team = Waves<MatrixCore, TileM, kTileN>;
+  using Tiling = Waves<MatrixCore, TileM, kTileN>;
   using WeightTile = SharedTile<kTileN / kPanelRows, Bits * kPanelRows + kMostParamPackets, false>;
   using XTile = SharedTile<TileM, kSlabCols / 8>;
   using Stages = Pipeline<WeightTile, XTile>;
 
   static constexpr int kResidentBlocks = min(Stages::kBlocksThatFit, TileM > 16 ? 2 : 3);
   static constexpr int kMostSharedBytes = Stages::kSharedBytes;
-  LOWBIT_INLINE static constexpr int threads(int wave) { return Team::threads(wave); }
+  LOWBIT_INLINE static constexpr int threads(int wave) { return Tiling::threads(wave); }
 };
 
 template <SlabCodes Kind, DType Type, int TileM,
           class Shape = SlabShape<Kind == SlabCodes::kBytes ? 8 : 4, TileM>>
 struct SlabGemm : Shape {
-  using Team = typename Shape::Team;
+  using Tiling = typename Shape::Tiling;
   using WeightTile = typename Shape::WeightTile;
   using XTile = typename Shape::XTile;
-  static constexpr int kPanels = Team::kTilesN;
+  static constexpr int kPanels = Tiling::kTilesN;
   static constexpr bool kHasZeros = Kind != SlabCodes::kE2m1;
   static constexpr int kUnrolledSteps = TileM > 16 ? 1 : kSlabSteps;  // or registers would run out
   static constexpr float kUnit = kElementUnit<Kind, Type>;
@@ -112,32 +112,32 @@ struct SlabGemm : Shape {
     const int64_t first_slab = work.begin / kSlabCols;
     const int64_t end_slab = ceil_div(work.end, kSlabCols);
     const auto count = int(end_slab - first_slab);
-    const TileStream<WeightTile, Team::kBlockThreads> weight_stream(
+    const TileStream<WeightTile, Tiling::kBlockThreads> weight_stream(
         weights.matrix.data, work.top_n / kPanelRows, first_slab * slab_bytes,
         end_slab * slab_bytes, count, int(slab_bytes));
-    const TileStream<XTile, Team::kBlockThreads> x_stream(x, work.top_m, 2 * work.begin,
-                                                          2 * work.end, count);
-    typename Team::Sums sums = {};
+    const TileStream<XTile, Tiling::kBlockThreads> x_stream(x, work.top_m, 2 * work.begin,
+                                                            2 * work.end, count);
+    typename Tiling::Sums sums = {};
     Shape::Stages::run(
         count, weight_stream, x_stream,
         [&](int /*stage*/, const uint8_t* slabs, const uint8_t* x_tile) LOWBIT_ALWAYS_INLINE {
-          const uint8_t* own = slabs + WeightTile::offset(Team::wave() * kPanels, 0);
-          unpack_params(own, params[Team::wave()]);
-          multiply(own, params[Team::wave()], x_tile, sums);
+          const uint8_t* own = slabs + WeightTile::offset(Tiling::wave() * kPanels, 0);
+          unpack_params(own, params[Tiling::wave()]);
+          multiply(own, params[Tiling::wave()], x_tile, sums);
         });
     LOWBIT_UNROLL
-    for (int tile = 0; tile < kPanels * Team::kTilesM; ++tile) {
+    for (int tile = 0; tile < kPanels * Tiling::kTilesM; ++tile) {
       LOWBIT_UNROLL
       for (float& sum : sums[tile % kPanels][tile / kPanels]) sum *= 1 / kUnit;
     }
-    Team::write(sums, output, work);
+    Tiling::write(sums, output, work);
   }
 
   // A lane has four rows of one step of one panel. Lanes that are left over repeat another's work.
   LOWBIT_DEVICE void unpack_params(const uint8_t* slabs, Params& params) const {
-    const int row = Team::lane() % 4 * 4;
-    const int step = Team::lane() / 4 % kSlabSteps;
-    const int panel = Team::lane() / 16 % kPanels;
+    const int row = Tiling::lane() % 4 * 4;
+    const int step = Tiling::lane() / 4 % kSlabSteps;
+    const int panel = Tiling::lane() / 16 % kPanels;
     const uint8_t* slab = slabs + WeightTile::offset(panel, 0);
     float scales[4];
     read_scales(slab + stored.scale_at[step] + row * weights.scale_size, scales);
@@ -154,7 +154,7 @@ struct SlabGemm : Shape {
       }
     }
     LOWBIT_UNROLL
-    for (int i = 0; i < 4 && Team::lane() < 16 * kPanels; i += 2) {
+    for (int i = 0; i < 4 && Tiling::lane() < 16 * kPanels; i += 2) {
       store_wide(&params.rows[panel][step][row + i],
                  {{bits_of(scales[i]), offsets[i], bits_of(scales[i + 1]), offsets[i + 1]}});
     }
@@ -183,7 +183,7 @@ struct SlabGemm : Shape {
 
   // One load has four packets of each row: a whole slab's codes at 4 bits, and half at 8.
   LOWBIT_DEVICE static void multiply(const uint8_t* slabs, const Params& params,
-                                     const uint8_t* x_tile, typename Team::Sums& sums) {
+                                     const uint8_t* x_tile, typename Tiling::Sums& sums) {
     constexpr int kStepPackets = Kind == SlabCodes::kBytes ? 2 : 1;
     uint32_t codes[kPanels][MatrixCore::kFragments][4] = {};
     LOWBIT_UNROLL_BY(kUnrolledSteps)
@@ -194,13 +194,13 @@ struct SlabGemm : Shape {
       for (int panel = 0; panel < kPanels; ++panel) {
         const int first = step * kStepPackets;
         if (first % 4 == 0) {
-          MatrixCore::load(codes[panel], Team::lane(), kPacketBytes, [&](int row, int packet) {
+          MatrixCore::load(codes[panel], Tiling::lane(), kPacketBytes, [&](int row, int packet) {
             return slabs + WeightTile::offset(panel, (first + packet) * int(kPanelRows) + row);
           });
         }
         LOWBIT_UNROLL
         for (int fragment = 0; fragment < MatrixCore::kFragments; ++fragment) {
-          const int row = MatrixCore::row_of_fragment(Team::lane(), fragment);
+          const int row = MatrixCore::row_of_fragment(Tiling::lane(), fragment);
           const uint32_t offsets = params.of(panel, step, row).y;
           constexpr int kPairsInWord = 4 / kStepPackets;
           LOWBIT_UNROLL
@@ -213,7 +213,7 @@ struct SlabGemm : Shape {
         LOWBIT_UNROLL
         for (int sum = 0; sum < MatrixCore::kSums; ++sum) {
           scales[panel][sum] =
-              float_of(params.of(panel, step, MatrixCore::a_row_of_sum(Team::lane(), sum)).x);
+              float_of(params.of(panel, step, MatrixCore::a_row_of_sum(Tiling::lane(), sum)).x);
         }
       }
       multiply_step(rows, scales, x_tile, step, sums);
@@ -223,11 +223,11 @@ struct SlabGemm : Shape {
   LOWBIT_DEVICE static void multiply_step(const StepOperands (&rows)[kPanels],
                                           const float (&scales)[kPanels][MatrixCore::kSums],
                                           const uint8_t* x_tile, int step,
-                                          typename Team::Sums& sums) {
+                                          typename Tiling::Sums& sums) {
     LOWBIT_UNROLL
-    for (int j = 0; j < Team::kTilesM; ++j) {
+    for (int j = 0; j < Tiling::kTilesM; ++j) {
       StepOperands values;
-      values.load<XTile>(x_tile, Team::first_x_row(j), step);
+      values.load<XTile>(x_tile, Tiling::first_x_row(j), step);
       LOWBIT_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
         float products[MatrixCore::kSums] = {};
@@ -256,7 +256,7 @@ struct SlabFamily {
 
   static GemmRates rates(const MatmulProblem& /*p*/) {
     using Shape = SlabShape<4, TileM>;
-    return {400e3, 2 + TileM / 16.0, 2, Shape::kResidentBlocks, Shape::Stages::kStages - 1};
+    return {400e3, 2 + TileM / 16.0, 2, Shape::kResidentBlocks, Shape::Stages::kStagesInFlight};
   }
 
   template <SlabCodes Kind>

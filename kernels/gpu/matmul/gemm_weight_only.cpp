@@ -16,14 +16,14 @@ template <int TileM, int TileN>
 struct WeightOnlyGemm {
   static constexpr int kSteps = kThreads / TileN;  // in a stage
   static constexpr int kTileK = kSteps * kCols;
-  using Team = Waves<MatrixCore, TileM, TileN>;
+  using Tiling = Waves<MatrixCore, TileM, TileN>;
   using WeightTile = SharedTile<TileN, 4 * kSteps>;
   using XTile = SharedTile<TileM, 4 * kSteps>;
 
   static constexpr int kResidentBlocks = TileM > 16 ? 2 : 3;
   static constexpr int kMostSharedBytes = kMostPieces * (WeightTile::kBytes + XTile::kBytes);
-  static_assert(kMostSharedBytes >= Team::kWritingBytes);
-  LOWBIT_INLINE static constexpr int threads(int wave) { return Team::threads(wave); }
+  static_assert(kMostSharedBytes >= Tiling::kWritingBytes);
+  LOWBIT_INLINE static constexpr int threads(int wave) { return Tiling::threads(wave); }
 
   StepSource weights;
   int weight_pieces;
@@ -44,9 +44,9 @@ struct WeightOnlyGemm {
     const bool is_grouped = routing.tiles != nullptr;
     const BlockWork work =
         is_grouped ? routed_work(block) : work_of(output, TileM, TileN, weights.matrix.cols, block);
-    if (work.rows <= 0 || (is_grouped && !routes.is_for_this_launch(work.expert))) return;
+    if (work.rows_left <= 0 || (is_grouped && !routes.is_for_this_launch(work.expert))) return;
     if (const int row = thread_index(); row < TileM) {
-      const int64_t out_row = work.out_row(int(min<int64_t>(row, work.rows - 1)));
+      const int64_t out_row = work.out_row(int(min<int64_t>(row, work.rows_left - 1)));
       x_rows[row] = is_grouped ? divide(out_row, routes.slots_in_row).whole : out_row;
     }
     share_levels(weights.matrix.format);
@@ -54,8 +54,9 @@ struct WeightOnlyGemm {
         is_grouped ? routes.first_weight_row(work.expert, output.out.cols) : 0;
     const int64_t own_row =
         first_row + min(work.top_n + thread_index() % TileN, output.out.cols - 1);
-    const bool has_weights = work.top_n + Team::first_weight_row(0) < output.out.cols;  // this wave
-    typename Team::Sums sums = {};
+    const bool has_weights =
+        work.top_n + Tiling::first_weight_row(0) < output.out.cols;  // this wave
+    typename Tiling::Sums sums = {};
     LOWBIT_NO_UNROLL
     for (int64_t col = work.begin; col < work.end; col += kTileK) {
       stage_x(x_rows, col);
@@ -63,10 +64,10 @@ struct WeightOnlyGemm {
       if constexpr (kCopiesAsynchronously) wait_for_copies<0>();
       barrier();
       LOWBIT_NO_UNROLL
-      for (int step = 0; step < kSteps && has_weights; ++step) multiply(step, work.rows, sums);
+      for (int step = 0; step < kSteps && has_weights; ++step) multiply(step, work.rows_left, sums);
       barrier();
     }
-    Team::write(sums, output, work);
+    Tiling::write(sums, output, work);
   }
 
   // Slots that have no expert multiply no columns, and so get zeros.
@@ -80,7 +81,7 @@ struct WeightOnlyGemm {
   LOWBIT_DEVICE void stage_x(const int64_t* rows, int64_t col) const {
     constexpr int kPackets = TileM * XTile::kPackets;
     LOWBIT_NO_UNROLL
-    for (int i = thread_index(); i < x.count * kPackets; i += Team::kBlockThreads) {
+    for (int i = thread_index(); i < x.count * kPackets; i += Tiling::kBlockThreads) {
       const int row = i % kPackets / XTile::kPackets;
       const int packet = i % XTile::kPackets;
       uint8_t* to = x_tile(i / kPackets) + XTile::offset(row, packet);
@@ -107,33 +108,33 @@ struct WeightOnlyGemm {
     });
   }
 
-  LOWBIT_DEVICE void multiply(int step, int64_t x_rows, typename Team::Sums& sums) const {
-    typename Team::Sums products = {};
+  LOWBIT_DEVICE void multiply(int step, int64_t rows_left, typename Tiling::Sums& sums) const {
+    typename Tiling::Sums products = {};
     LOWBIT_NO_UNROLL
     for (int piece = weight_pieces - 1; piece >= 0; --piece) {
-      StepOperands rows[Team::kTilesN];
+      StepOperands rows[Tiling::kTilesN];
       LOWBIT_UNROLL
-      for (int i = 0; i < Team::kTilesN; ++i) {
-        rows[i].template load<WeightTile>(weight_tile(piece), Team::first_weight_row(i), step);
+      for (int i = 0; i < Tiling::kTilesN; ++i) {
+        rows[i].template load<WeightTile>(weight_tile(piece), Tiling::first_weight_row(i), step);
       }
       LOWBIT_NO_UNROLL
       for (int x_piece = min(x.count, kMostPieces - piece) - 1; x_piece >= 0; --x_piece) {
         LOWBIT_UNROLL
-        for (int j = 0; j < Team::kTilesM; ++j) {
-          if (Team::first_x_row(j) >= x_rows)
+        for (int j = 0; j < Tiling::kTilesM; ++j) {
+          if (Tiling::first_x_row(j) >= rows_left)
             break;  // as in most of a grouped product's last tiles
           StepOperands values;
-          values.load<XTile>(x_tile(x_piece), Team::first_x_row(j), step);
+          values.load<XTile>(x_tile(x_piece), Tiling::first_x_row(j), step);
           LOWBIT_UNROLL
-          for (int i = 0; i < Team::kTilesN; ++i)
+          for (int i = 0; i < Tiling::kTilesN; ++i)
             rows[i].template multiply<DType::kBF16>(values, products[i][j]);
         }
       }
     }
     LOWBIT_UNROLL
-    for (int tile = 0; tile < Team::kTilesN * Team::kTilesM; ++tile) {
-      const int i = tile / Team::kTilesM;
-      const int j = tile % Team::kTilesM;
+    for (int tile = 0; tile < Tiling::kTilesN * Tiling::kTilesM; ++tile) {
+      const int i = tile / Tiling::kTilesM;
+      const int j = tile % Tiling::kTilesM;
       LOWBIT_UNROLL
       for (int s = 0; s < MatrixCore::kSums; ++s) sums[i][j][s] += products[i][j][s];
     }

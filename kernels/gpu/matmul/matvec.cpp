@@ -12,6 +12,7 @@
 // block has several, so that x still fits.
 #include <bit>
 
+#include "kernels/formats/elements/element.h"
 #include "kernels/gpu/common/records.h"
 #include "kernels/gpu/matmul/activations.h"
 #include "kernels/gpu/matmul/digits.h"
@@ -22,14 +23,15 @@ namespace lowbit::gpu {
 namespace {
 
 constexpr int kMostRowsOfX = 8;
-constexpr int kMostSlots = 256;
+constexpr int kMostStepsOfX = 256;
 constexpr int kSheetBytes = kThreads * kPacketBytes;
 constexpr int kChunkCols = 8;  // of decoded weights, which stay in registers for every row of x
 
 constexpr int64_t kBlocksToFill = 512;
 
 struct MatvecArguments : PlainBlocks {
-  static constexpr int kMostSharedBytes = kMostSlots * sizeof(Slot) + kMostRowsOfX * kSheetBytes;
+  static constexpr int kMostSharedBytes =
+      kMostStepsOfX * sizeof(SharedStep) + kMostRowsOfX * kSheetBytes;
 
   StepSource weights;
   Dense x;
@@ -44,9 +46,9 @@ struct MatvecArguments : PlainBlocks {
   int steps;
   int64_t row_blocks;
 
-  LOWBIT_INLINE int slot_count() const { return int(round_up(m << log2_team, kThreads)); }
+  LOWBIT_INLINE int x_step_count() const { return int(round_up(m << log2_team, kThreads)); }
   int shared_bytes() const {
-    return slot_count() * int{sizeof(Slot)} + (m << log2_bands) * kSheetBytes;
+    return x_step_count() * int{sizeof(SharedStep)} + (m << log2_bands) * kSheetBytes;
   }
 };
 
@@ -68,13 +70,15 @@ struct Matvec : MatvecArguments {
     int64_t top;  // the first column of out
   };
 
-  using StagedX = std::conditional_t<Step::kHasIntegers, Digits, Slot>;
+  using StagedX = std::conditional_t<Step::kHasIntegers, Digits, SharedStep>;
 
-  LOWBIT_DEVICE static StagedX* slots() { return reinterpret_cast<StagedX*>(dynamic_shared()); }
+  LOWBIT_DEVICE static StagedX* steps_of_x() {
+    return reinterpret_cast<StagedX*>(dynamic_shared());
+  }
 
   // A thread's sums, one for each of its weight rows. A `sheet` is one band for one row of x.
   LOWBIT_DEVICE uint8_t* sums_of(int sheet, int thread) const {
-    return dynamic_shared() + slot_count() * int{sizeof(Slot)} +
+    return dynamic_shared() + x_step_count() * int{sizeof(SharedStep)} +
            (sheet * kThreads + thread) * kPacketBytes;
   }
 
@@ -121,9 +125,9 @@ struct Matvec : MatvecArguments {
         Step read[kRows];
         Reader::read(weights, step, rows, read);
         if constexpr (Step::kHasIntegers)
-          multiply_integers(read, slots() + member, sums);
+          multiply_integers(read, steps_of_x() + member, sums);
         else
-          multiply_floats(read, slots() + member, sums);
+          multiply_floats(read, steps_of_x() + member, sums);
       }
       barrier();
     }
@@ -153,29 +157,29 @@ struct Matvec : MatvecArguments {
     barrier();
   }
 
-  // Slot (row of x) * team + member gets that row's step.
+  // Step (row of x) * team + member is this member's, of that row.
   LOWBIT_DEVICE void stage_x(int64_t x_row, int step) const {
     const int count = cols_in_step(x.cols, step);
     LOWBIT_NO_UNROLL
-    for (int index = thread_index(); index < slot_count(); index += kThreads) {
+    for (int index = thread_index(); index < x_step_count(); index += kThreads) {
       const int row = index >> log2_team;
       Values values;
       load_step(values, x, x_row + row, step, row < m ? count : 0);
-      StagedX& slot = slots()[index];
+      StagedX& x_step = steps_of_x()[index];
       const bool rounds = activations == Activations::kInt8;
       float scale = rounds ? round_to_int8(values, weights.matrix.format) : 1;
       if constexpr (Step::kHasIntegers) {
         if (rounds)
-          slot.template set_codes<Step::kGroups>(values, scale);
+          x_step.template set_codes<Step::kGroups>(values, scale);
         else
-          slot.template set_floats<Step::kGroups>(values);
+          x_step.template set_floats<Step::kGroups>(values);
       } else {
         if constexpr (kHasFp8) {
           if (activations == Activations::kFp8)
             scale = round_to_fp8(values, fp8_scalings()[min(row, m - 1)]);
         }
-        slot.put(values);
-        slot.set(Slot::kSpare, scale);
+        x_step.put(values);
+        x_step.set(SharedStep::kSpare, scale);
       }
     }
   }
@@ -205,25 +209,25 @@ struct Matvec : MatvecArguments {
     store_wide(own, packet);
   }
 
-  LOWBIT_DEVICE void multiply_integers(const Step (&read)[kRows], const Digits* slot,
+  LOWBIT_DEVICE void multiply_integers(const Step (&read)[kRows], const Digits* x_step,
                                        uint8_t* sums) const {
     uint32_t operands[kRows][kQuads];
     LOWBIT_UNROLL
     for (int i = 0; i < kRows * kQuads; ++i)
       operands[i / kQuads][i % kQuads] = read[i / kQuads].operands(i % kQuads);
-    int left = m;
+    int rows_left = m;
     LOWBIT_NO_UNROLL
     do {
       update_sums(sums, [&](float(&own)[kRows]) {
-        slot->multiply(read, operands, activations != Activations::kInt8, own);
+        x_step->multiply(read, operands, activations != Activations::kInt8, own);
       });
-      slot += 1 << log2_team;
+      x_step += 1 << log2_team;
       sums += kSheetBytes << log2_bands;
-    } while (--left > 0);
+    } while (--rows_left > 0);
   }
 
   // The first row of x keeps its dot products in registers until a group ends.
-  LOWBIT_DEVICE void multiply_floats(const Step (&read)[kRows], const Slot* slot,
+  LOWBIT_DEVICE void multiply_floats(const Step (&read)[kRows], const SharedStep* x_step,
                                      uint8_t* sums) const {
     float first_dots[kRows] = {};
     LOWBIT_UNROLL
@@ -234,7 +238,7 @@ struct Matvec : MatvecArguments {
         summands[i / kChunkCols][i % kChunkCols] =
             read[i / kChunkCols].summand(left + i % kChunkCols);
       }
-      const auto add_dots = [&](const Slot& from, float(&dots)[kRows]) LOWBIT_ALWAYS_INLINE {
+      const auto add_dots = [&](const SharedStep& from, float(&dots)[kRows]) LOWBIT_ALWAYS_INLINE {
         float values[kChunkCols];
         from.get(left, values);
         from.get(left + 4, values + 4);
@@ -244,23 +248,24 @@ struct Matvec : MatvecArguments {
               fused(summands[i % kRows][i / kRows], values[i / kRows], dots[i % kRows]);
         }
       };
-      const auto move_to_sums = [&](int row_of_x, const Slot& from,
+      const auto move_to_sums = [&](int row_of_x, const SharedStep& from,
                                     float(&dots)[kRows]) LOWBIT_ALWAYS_INLINE {
         update_sums(sums + (row_of_x << log2_bands) * kSheetBytes, [&](float(&own)[kRows]) {
           LOWBIT_UNROLL
           for (int row = 0; row < kRows; ++row) {
-            own[row] = fused(dots[row] * read[row].scale(left), from.at(Slot::kSpare), own[row]);
+            own[row] =
+                fused(dots[row] * read[row].scale(left), from.at(SharedStep::kSpare), own[row]);
             dots[row] = 0;
           }
         });
       };
-      add_dots(*slot, first_dots);
-      if ((left + kChunkCols) * Step::kGroups % kCols == 0) move_to_sums(0, *slot, first_dots);
+      add_dots(*x_step, first_dots);
+      if ((left + kChunkCols) * Step::kGroups % kCols == 0) move_to_sums(0, *x_step, first_dots);
       LOWBIT_NO_UNROLL
       for (int i = 1; i < m; ++i) {
         float dots[kRows] = {};
-        add_dots(slot[i << log2_team], dots);
-        move_to_sums(i, slot[i << log2_team], dots);
+        add_dots(x_step[i << log2_team], dots);
+        move_to_sums(i, x_step[i << log2_team], dots);
       }
     }
   }
@@ -294,9 +299,9 @@ struct Matvec : MatvecArguments {
 void enqueue_matvec(Queue& queue, const MatmulProblem& p, const StepSource& weights,
                     const Routes& routes, int m, int64_t slots) {
   const int64_t steps = ceil_div(p.k(), kCols);
-  const uint64_t team =
-      clamp<uint64_t>(min(std::bit_ceil(uint64_t(steps)), kMostSlots / std::bit_ceil(uint64_t(m))),
-                      kShuffleLanes, kThreads);
+  const uint64_t team = clamp<uint64_t>(
+      min(std::bit_ceil(uint64_t(steps)), kMostStepsOfX / std::bit_ceil(uint64_t(m))),
+      kShuffleLanes, kThreads);
   // Even with no rows, a grouped product has its ids checked.
   const int64_t all_bands =
       max<int64_t>(ceil_div(p.n(), kThreads / int64_t(team) * rows_in_flight(weights)), 1);
@@ -331,12 +336,11 @@ const char* why_not_any_rows(const MatmulProblem& p) {
 
 // It waits for memory, or else for its instructions, which are counted from the machine code.
 double nanoseconds_for(const MatmulProblem& p, double m, double weights) {
-  const bool has_integers = p.activations == Activations::kInt8 &&
-                            kind_of(p.weights.format.elements) == ElementKind::kInteger;
-  const double decoding = source_of(p.weights).reader == kAnyReader ? kAnyReaderInstructions
-                          : has_integers                            ? 2.5
-                                                                    : 3;
-  const double instructions = weights * (decoding + m * (has_integers ? 0.8 : 1.8));
+  const Format& format = p.weights.format;
+  const bool takes_digits = has_integer_operands(format) && format.scales != Scales::kReciprocal;
+  const double decoding = source_of(p.weights).reader == kAnyReader ? kAnyReaderInstructions : 2.5;
+  const double for_each_row = !takes_digits ? 1.8 : p.activations == Activations::kInt8 ? 0.9 : 1.5;
+  const double instructions = weights * (decoding + m * for_each_row);
   return nanoseconds_to_move(
       max(weights * p.weights.format.bits / 8, instructions / kInstructionsPerByte));
 }

@@ -174,13 +174,16 @@ LOWBIT_DEVICE void run_through_registers(int count, const A& a, const B& b, Mult
   }
 }
 
-// Four stages of a block's tiles, or three if they are large. A chip of sm_89's kind gives a block
-// 99 KB, and AMD's give 64.
+// With asynchronous copies, shared memory holds four stages, or three if they are large. Without,
+// it holds two. A chip of sm_89's kind gives a block 99 KB, and AMD's give 64.
 template <class TileA, class TileB>
 struct Pipeline {
   static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
-  static constexpr int kStages = !kCopiesAsynchronously ? 3 : kStageBytes <= 18 << 10 ? 4 : 3;
-  static constexpr int kSharedBytes = kStageBytes * (kCopiesAsynchronously ? kStages : 2);
+  static constexpr int kStagesInShared = !kCopiesAsynchronously    ? 2
+                                         : kStageBytes <= 18 << 10 ? 4
+                                                                   : 3;
+  static constexpr int kStagesInFlight = kCopiesAsynchronously ? kStagesInShared - 1 : 2;
+  static constexpr int kSharedBytes = kStageBytes * kStagesInShared;
   static_assert(kSharedBytes <= (kCopiesAsynchronously ? 94 : 59) << 10);
 
   // How many blocks' stages fit in one of Hopper's multiprocessors, with their static memory.
@@ -190,7 +193,7 @@ struct Pipeline {
   template <class A, class B, class Multiply>
   LOWBIT_DEVICE static void run(int count, const A& a, const B& b, Multiply multiply) {
     if constexpr (kCopiesAsynchronously)
-      run_through_shared<kStages>(count, a, b, multiply);
+      run_through_shared<kStagesInShared>(count, a, b, multiply);
     else
       run_through_registers(count, a, b, multiply);
   }

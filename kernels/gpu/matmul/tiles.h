@@ -39,7 +39,7 @@ struct Waves {
     static_assert(kRows <= 32);
     auto* shared = reinterpret_cast<float(*)[TileN + 4]>(dynamic_shared());
     LOWBIT_NO_UNROLL
-    for (int turn = 0; turn < kTilesM && turn * kRows < work.rows; ++turn) {
+    for (int turn = 0; turn < kTilesM && turn * kRows < work.rows_left; ++turn) {
       barrier();
       LOWBIT_UNROLL
       for (int tile = 0; tile < kTilesN * kTilesM; ++tile) {
@@ -69,7 +69,7 @@ struct Waves {
   LOWBIT_DEVICE static void for_each_output(const Output& output, const BlockWork& work, int first,
                                             int count, Visit visit) {
     const int64_t n = work.top_n + thread_index() % TileN;
-    const auto end = int(min<int64_t>(first + count, work.rows));
+    const auto end = int(min<int64_t>(first + count, work.rows_left));
     LOWBIT_NO_UNROLL
     for (int row = first + thread_index() / TileN; row < end && n < output.out.cols;
          row += kBlockThreads / TileN) {
@@ -81,7 +81,11 @@ struct Waves {
     LOWBIT_SHARED bool is_last;
     device_fence();
     barrier();
-    if (thread_index() == 0) is_last = output.arrives_last(work.tile);
+    if (thread_index() == 0) {
+      device_fence();
+      is_last = output.arrives_last(work.tile);
+      device_fence();
+    }
     barrier();
     if (!is_last) return;
     device_fence();

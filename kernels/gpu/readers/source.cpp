@@ -40,7 +40,7 @@ void find_parts(StepSource& source) {
     source.codes = source.scales = {matrix.data.data, row_stride, 0};
     if (source.slabs.zero_size > 0) source.offsets = source.codes;
   } else if (has_blocks(format)) {
-    source.codes = {matrix.data.data, row_stride, uint32_t(format.block.bytes)};
+    source.codes = {matrix.data.data, row_stride, 0};
   } else {
     source.codes = {codes_at(matrix, 0, 0), row_stride, uint32_t(4 * format.bits)};
     const ParamRows params = param_rows(matrix, 0);
