@@ -150,6 +150,9 @@ def _sass(listing: str) -> list[Instruction]:
     for address, predicate, text in re.findall(r"/\*(\w{4,})\*/ +(@\S+ +)?([^;]+?) *;", listing):
         opcode, _, operands = text.partition(" ")
         target = int(operands.split()[-1], 16) if opcode.startswith("BRA") else None
+        # ptxas leaves a long loop by a predicated "call" that skips one branch, and never returns.
+        if opcode.startswith("CALL.REL") and int(operands.split()[-1], 16) == int(address, 16) + 32:
+            text, target = f"BRA {operands}", int(address, 16) + 32
         leaves = opcode in ("BRA", "EXIT") or opcode.startswith(("BRX", "RET"))
         is_conditional = predicate != "" or (opcode == "BRA" and "," in operands)
         found.append(Instruction(int(address, 16), text, target, is_conditional or not leaves))

@@ -200,10 +200,10 @@ LOWBIT_API lowbit_status lowbit_capture_id(const lowbit_context *context, void *
  * LOWBIT_UNSUPPORTED. None of these waits.
  *
  *   record    makes a cudaEvent_t or hipEvent_t that stands for the stream's work so far. It may
- *             outlive the stream. One that is recorded in a capture serves only to wait in that
- * one. wait      puts the stream's later work after the event's. query     gives 1 if the event's
- * work has ended, else 0. destroy   may come at any time before the context is destroyed. NULL is
- * allowed. */
+ *             outlive the stream. One from a capture serves only to wait in that capture.
+ *   wait      puts the stream's later work after the event's.
+ *   query     gives 1 if the event's work has ended, else 0.
+ *   destroy   may come at any time before the context is destroyed. NULL is allowed. */
 LOWBIT_API lowbit_status lowbit_event_record(const lowbit_context *context, void *stream,
                                              void **event, lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_event_wait(const lowbit_context *context, void *event, void *stream,

@@ -239,6 +239,8 @@ def test_nvidias_products_multiply_with_copies_in_flight(chip):
 
 @pytest.mark.parametrize("chip", AMD)
 def test_amds_products_multiply_with_loads_in_flight(chip):
+    if chip == "gfx1100":
+        pytest.skip("RDNA 3 has one stage in flight, so each turn waits for all its loads")
     for kernel in machine_code.named(
         machine_code.kernels(BUILD, chip), r"SlabGemm|Fp8Gemm<.*false>"
     ):

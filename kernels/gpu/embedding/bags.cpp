@@ -131,7 +131,7 @@ struct Bags : BagArguments {
       LOWBIT_NO_UNROLL
       for (int i = 0; i < kRows; ++i) {
         if ((absent >> i & 1) == 0) pool.keep_greater([&](int col) { return steps[0].value(col); });
-        shift_in(steps, steps[0]);
+        shift_in(steps, steps[kRows - 1]);
       }
       return;
     }

@@ -80,11 +80,10 @@ struct Fp8Shape {
   using XTile = SharedTile<TileM, TileK / kPacketBytes>;
   using Stages = Pipeline<WeightTile, XTile>;
 
-  // A thread of the larger tiles has 128 registers or more.
-  static constexpr int kResidentBlocks =
-      min(Stages::kBlocksThatFit, TileM* TileN >= 128 * 128   ? 1
-                                  : TileM * TileN >= 64 * 128 ? 2
-                                                              : 3);
+  // The tallest tiles have 256 threads, and the rest 128.
+  static constexpr int kBlocksByRegisters =
+      TileM == 128 ? (TileN == 128 || kNeedsMoreRegisters ? 1 : 2) : (TileN == 128 ? 2 : 3);
+  static constexpr int kResidentBlocks = min(Stages::kBlocksThatFit, kBlocksByRegisters);
 };
 
 template <Elements Type, int TileM, int TileN, int TileK, bool InBlocks>
@@ -155,6 +154,7 @@ struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
       }
       LOWBIT_UNROLL
       for (int j = 0; j < Tiling::kTilesM; ++j) {
+        if (kNeedsMoreRegisters) wave_barrier();  // or every tile of x is read before any is used
         Operands values;
         values.template read<XTile>(x_tile, Tiling::first_x_row(j), chunk, Tiling::lane());
         LOWBIT_UNROLL
@@ -164,6 +164,7 @@ struct Fp8Gemm : Fp8Shape<TileM, TileN, TileK> {
           LOWBIT_UNROLL
           for (int s = 0; s < Core::kSums; ++s)
             sums[i][j][s] = added(sums[i][j][s], products[s], scales, i, j, s);
+          settle(sums[i][j]);
         }
       }
     }

@@ -77,7 +77,8 @@ struct SlabShape {
   using XTile = SharedTile<TileM, kSlabCols / 8>;
   using Stages = Pipeline<WeightTile, XTile>;
 
-  static constexpr int kResidentBlocks = min(Stages::kBlocksThatFit, TileM > 16 ? 2 : 3);
+  static constexpr int kResidentBlocks =
+      min(Stages::kBlocksThatFit, TileM > 16 || kNeedsMoreRegisters ? 2 : 3);
   static constexpr int kMostSharedBytes = Stages::kSharedBytes;
   LOWBIT_INLINE static constexpr int threads(int wave) { return Tiling::threads(wave); }
 };
@@ -90,7 +91,8 @@ struct SlabGemm : Shape {
   using XTile = typename Shape::XTile;
   static constexpr int kPanels = Tiling::kTilesN;
   static constexpr bool kHasZeros = Kind != SlabCodes::kE2m1;
-  static constexpr int kUnrolledSteps = TileM > 16 ? 1 : kSlabSteps;  // or registers would run out
+  static constexpr int kUnrolledSteps =
+      TileM > 16 || MatrixCore::kFragments > 2 ? 1 : kSlabSteps;  // or registers would run out
   static constexpr float kUnit = kElementUnit<Kind, Type>;
 
   // One wave's parameters for a stage, ready to use.
@@ -236,6 +238,7 @@ struct SlabGemm : Shape {
         for (int s = 0; s < MatrixCore::kSums; ++s) {
           sums[panel][j][s] = fused(products[s], scales[panel][s], sums[panel][j][s]);
         }
+        settle(sums[panel][j]);
       }
     }
   }

@@ -5,6 +5,22 @@
 
 namespace lowbit::gpu {
 
+// For Blackwell, ptxas keeps more in registers, and these loops would spill at the usual limits.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr bool kNeedsMoreRegisters = true;
+#else
+constexpr bool kNeedsMoreRegisters = false;
+#endif
+
+// Makes a tile's sums final here. For RDNA 3, clang would multiply every tile before it adds any
+// product to its sum, and spill.
+template <int Count>
+LOWBIT_DEVICE void settle([[maybe_unused]] float (&sums)[Count]) {
+#if defined(__GFX11__)
+  for (float& sum : sums) asm volatile("" : "+v"(sum)::"memory");
+#endif
+}
+
 // A thread's part in copying one operand, a stage at a time. Past the last row, and past a row's
 // bytes, the tile gets zeros.
 template <class Tile, int Threads>
@@ -145,29 +161,31 @@ LOWBIT_DEVICE void run_through_shared(int count, const A& a, const B& b, Multipl
   }
 }
 
-// Without them, two stages are in flight into registers while a third is being multiplied. One
-// barrier a stage is enough, since each half of shared memory is written a whole stage after it was
-// read.
+// RDNA 3's operands take four times the registers of CDNA's, which leaves it room for only one.
+constexpr int kStagesInRegisters = kWave == 64 ? 2 : 1;
+
+// Without them, stages are in flight into registers while another is being multiplied. One barrier
+// a stage is enough, since each half of shared memory is written a whole stage after it was read.
 template <class A, class B, class Multiply>
 LOWBIT_DEVICE void run_through_registers(int count, const A& a, const B& b, Multiply multiply) {
   if (count == 0) return;
-  typename A::Held held_a[2];
-  typename B::Held held_b[2];
+  typename A::Held held_a[kStagesInRegisters];
+  typename B::Held held_b[kStagesInRegisters];
   LOWBIT_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    a.fetch(half, held_a[half]);
-    b.fetch(half, held_b[half]);
+  for (int i = 0; i < kStagesInRegisters; ++i) {
+    a.fetch(i, held_a[i]);
+    b.fetch(i, held_b[i]);
   }
   LOWBIT_NO_UNROLL
-  for (int first = 0; first < count; first += 2) {
+  for (int first = 0; first < count; first += kStagesInRegisters) {
     LOWBIT_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const int stage = first + half;
-      uint8_t* tiles = dynamic_shared() + half * (A::kBytes + B::kBytes);
-      a.keep(stage, held_a[half], tiles);
-      b.keep(stage, held_b[half], tiles + A::kBytes);
-      a.fetch(stage + 2, held_a[half]);
-      b.fetch(stage + 2, held_b[half]);
+    for (int i = 0; i < kStagesInRegisters; ++i) {
+      const int stage = first + i;
+      uint8_t* tiles = dynamic_shared() + (stage & 1) * (A::kBytes + B::kBytes);
+      a.keep(stage, held_a[i], tiles);
+      b.keep(stage, held_b[i], tiles + A::kBytes);
+      a.fetch(stage + kStagesInRegisters, held_a[i]);
+      b.fetch(stage + kStagesInRegisters, held_b[i]);
       barrier();
       if (stage < count) multiply(stage, tiles, tiles + A::kBytes);
     }
@@ -182,7 +200,8 @@ struct Pipeline {
   static constexpr int kStagesInShared = !kCopiesAsynchronously    ? 2
                                          : kStageBytes <= 18 << 10 ? 4
                                                                    : 3;
-  static constexpr int kStagesInFlight = kCopiesAsynchronously ? kStagesInShared - 1 : 2;
+  static constexpr int kStagesInFlight =
+      kCopiesAsynchronously ? kStagesInShared - 1 : kStagesInRegisters;
   static constexpr int kSharedBytes = kStageBytes * kStagesInShared;
   static_assert(kSharedBytes <= (kCopiesAsynchronously ? 94 : 59) << 10);
 
