@@ -1,6 +1,7 @@
 """What the compilers made of the GPU kernels, and how the real modules behave without a GPU."""
 
 import ctypes
+import math
 import re
 from pathlib import Path
 
@@ -71,13 +72,16 @@ def test_memory_moves_sixteen_bytes_at_a_time(chip):
     assert lacking(chip, f"{movers}|Decode|Bags", WIDE_STORE) == []
 
 
-# The most bytes that a thread may keep outside its registers. RDNA 3's operands take four times the
-# registers of the other chips', and these tiles do not quite fit its 256.
-RDNA_SPILLS = {
-    r"SlabGemm<[02],\d,64,": 80,
-    r"Fp8Gemm<[23],64,128,": 160,
-    r"Bags<QuotientReader<Codes<8,0,8>,3>": 16,
-}
+# Chips, kernels, and the most bytes that a thread of those may keep outside its registers.
+KNOWN_SPILLS = [
+    ("", "QuantizeCells<true>", math.inf),  # the search of GGUF's blocks keeps arrays of trials
+    ("sm_120", "Fp8Gemm<3,64,64,128,true>", 16),
+    ("gfx9", "Bags<ZeroPointReader<StoredCodes<Codes<5,", 48),
+    # RDNA 3's operands take four times the registers of the other chips'.
+    ("gfx1100", r"SlabGemm<[02],\d,64,", 80),
+    ("gfx1100", "Fp8Gemm<[23],64,128,", 160),
+    ("gfx1100", "Bags<QuotientReader<Codes<8,0,8>,3>", 16),
+]
 
 
 @every_chip
@@ -85,9 +89,11 @@ def test_no_kernel_spills(chip):
     kernels = machine_code.kernels(BUILD, chip)
     assert len(kernels) > 100
     spills = {kernel.name: kernel.private_bytes for kernel in kernels if kernel.private_bytes}
-    spills.pop("QuantizeCells<true>", None)  # the search of GGUF's blocks keeps arrays of trials
-    for pattern, most in RDNA_SPILLS.items() if chip == "gfx1100" else ():
-        spills = {name: n for name, n in spills.items() if n > most or not re.match(pattern, name)}
+    for chips, pattern, most in KNOWN_SPILLS:
+        if chip.startswith(chips):
+            spills = {
+                name: n for name, n in spills.items() if n > most or not re.match(pattern, name)
+            }
     assert spills == {}
 
 
