@@ -3,16 +3,20 @@
 #include <ggml-backend.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
-#include <lowbit/lowbit.hpp>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <tuple>
 
+#include "common/node.h"
+#include "common/operands.h"
+
 namespace {
 
+using namespace lowbit_for_ggml;
 using lowbit::defaults;
 
 // What a node's function is given.
@@ -21,9 +25,34 @@ struct Operand {
   lowbit::Tensor tensor;
 };
 
+// Tells the weights that were prepacked from others that are later loaded at the same address.
+struct Identity {
+  void* mark;          // ggml gives a new tensor a null `extra`, and prepacking sets it
+  std::string sample;  // of the bytes, for when the old tensor is loaded anew
+
+  explicit Identity(const ggml_tensor* tensor) : mark(tensor->extra) {
+    constexpr size_t kPlaces = 16;
+    const size_t bytes = ggml_nbytes(tensor);
+    const size_t length = std::min<size_t>(bytes, 32);
+    for (size_t i = 0; i < kPlaces; ++i) {
+      const size_t offset = (bytes - length) * i / (kPlaces - 1);
+      sample.append(static_cast<const char*>(tensor->data) + offset, length);
+    }
+  }
+
+  bool operator==(const Identity& other) const {
+    return mark == other.mark && sample == other.sample;
+  }
+};
+
 struct Weights {
   Operand in_place;
   std::optional<Operand> prepacked;
+  std::optional<Identity> prepacked_from;
+
+  Operand& fastest_for(const ggml_tensor* tensor) {
+    return prepacked && prepacked_from == Identity(tensor) ? *prepacked : in_place;
+  }
 };
 
 }  // namespace
@@ -31,15 +60,16 @@ struct Weights {
 struct lowbit_ggml {
   int threads;
   lowbit::Context context;
-  // By where their bytes are, since a host makes its ggml_tensor structs anew for each graph.
+  // By where their bytes are, since a host may make its ggml_tensor structs anew for each graph.
   std::map<std::tuple<void*, ggml_type, int64_t, int64_t, size_t>, Weights> weights;
+  Workspaces workspaces;
   std::mutex failure_lock;
   lowbit_error failure;
 };
 
 namespace {
 
-enum Source { kWeights, kInput, kScratch };
+enum Source { kWeights, kInput };
 
 lowbit_error error_of(lowbit_status status, const char* message) {
   lowbit_error error = {status, 0, -1, {}};
@@ -79,22 +109,17 @@ Weights& weights_of(lowbit_ggml* ops, const ggml_tensor* tensor) {
            ggml_backend_buffer_name(tensor->buffer));
   }
   if (const auto known = ops->weights.find(key); known != ops->weights.end()) return known->second;
-  const lowbit::Format format(tensor->type == GGML_TYPE_MXFP4 ? "gguf_mxfp4"
-                                                              : ggml_type_name(tensor->type));
+  const lowbit::Format format(format_name(ggml_type_name(tensor->type)));
   const lowbit_plane plane = {tensor->data, ggml_nbytes(tensor), int64_t(tensor->nb[1]),
                               LOWBIT_PLANE_DATA, 0};
-  Weights weights = {{ops, lowbit::Tensor(format, tensor->ne[1], tensor->ne[0], {plane})}, {}};
+  Weights weights = {{ops, lowbit::Tensor(format, tensor->ne[1], tensor->ne[0], {plane})}, {}, {}};
   return ops->weights.emplace(key, std::move(weights)).first->second;
 }
 
-lowbit_dense dense_of(const ggml_tensor* tensor) {
-  const int32_t dtype = tensor->type == GGML_TYPE_F32    ? LOWBIT_F32
-                        : tensor->type == GGML_TYPE_F16  ? LOWBIT_F16
-                        : tensor->type == GGML_TYPE_BF16 ? LOWBIT_BF16
-                        : tensor->type == GGML_TYPE_I32  ? LOWBIT_I32
-                                                         : 0;
-  const auto stride = int64_t(ggml_is_matrix(tensor) && tensor->ne[1] > 1 ? tensor->nb[1] : 0);
-  return {tensor->data, ggml_nbytes(tensor), ggml_nrows(tensor), tensor->ne[0], stride, dtype, 0};
+// One that no tensor has had before.
+void* new_mark() {
+  static std::atomic<uintptr_t> marks;
+  return reinterpret_cast<void*>(++marks);  // NOLINT(performance-no-int-to-ptr): never followed
 }
 
 struct Matmul {
@@ -103,7 +128,7 @@ struct Matmul {
 
   static lowbit_matmul_args args(const Operand& weights, const ggml_tensor* x, lowbit_dense out) {
     auto args = defaults<lowbit_matmul_args>();
-    args.x = dense_of(x);
+    args.x = dense_of(*x);
     args.weights = weights.tensor.get();
     args.out = out;
     args.activations = LOWBIT_ACTIVATIONS_INT8;
@@ -119,28 +144,39 @@ struct Lookup {
                                     lowbit_dense out) {
     auto args = defaults<lowbit_embedding_args>();
     args.table = table.tensor.get();
-    args.indices = dense_of(rows);
+    args.indices = dense_of(*rows);
     args.out = out;
     return args;
   }
 };
+
+template <class Operation, class Args>
+lowbit_plan plan_of(const lowbit_ggml& ops, Args args) {
+  // A slice, like any call on a host's threads, is kept from kernels that allocate.
+  auto exec = defaults<lowbit_exec>();
+  exec.slice_count = 1;
+  args.exec = &exec;
+  auto plan = defaults<lowbit_plan>();
+  lowbit::call(Operation::kQuery, ops.context.get(), &args, &plan);
+  return plan;
+}
 
 // ggml calls this on every thread of the graph, however few the node asked for.
 template <class Operation>
 void compute(ggml_tensor* node, int thread, int threads, void* user) {
   const Operand& weights = *static_cast<const Operand*>(user);
   lowbit_ggml& ops = *weights.ops;
-  const ggml_tensor* scratch = node->src[kScratch];
-  auto exec = defaults<lowbit_exec>();
-  exec.slice_index = thread;
-  exec.slice_count = std::min(threads, ops.threads);
-  if (thread >= exec.slice_count) return;
-  exec.workspace = static_cast<char*>(scratch->data) + thread * scratch->nb[1];
-  exec.workspace_bytes = scratch->nb[1];
-  auto args = Operation::args(weights, node->src[kInput], dense_of(node));
-  args.exec = &exec;
+  if (thread >= ops.threads) return;
   lowbit_error error;
-  if (Operation::kRun(ops.context.get(), &args, &error) == LOWBIT_OK) return;
+  const lowbit_status status = guarded(&error, [&] {
+    auto args = Operation::args(weights, node->src[kInput], dense_of(*node));
+    run_in_node(*node, {thread, std::min(threads, ops.threads)}, plan_of<Operation>(ops, args),
+                ops.workspaces, [&](const lowbit_exec& exec) {
+                  args.exec = &exec;
+                  lowbit::call(Operation::kRun, ops.context.get(), &args);
+                });
+  });
+  if (status == LOWBIT_OK) return;
   const std::lock_guard<std::mutex> guard(ops.failure_lock);
   if (ops.failure.status == LOWBIT_OK) ops.failure = error;
 }
@@ -152,16 +188,12 @@ ggml_tensor* add_node(ggml_context* ctx, Operand& operand, ggml_tensor* weights,
       !(ggml_is_matrix(input) || ggml_is_contiguous(input))) {
     refuse("the input must be contiguous, or a matrix with contiguous rows");
   }
-  auto exec = defaults<lowbit_exec>();
-  exec.slice_count = operand.ops->threads;
-  auto args = Operation::args(
-      operand, input, lowbit::dense(nullptr, LOWBIT_F32, shape[1] * shape[2] * shape[3], shape[0]));
-  args.exec = &exec;
-  auto plan = defaults<lowbit_plan>();
-  lowbit::call(Operation::kQuery, operand.ops->context.get(), &args, &plan);
-  const auto bytes = std::max<int64_t>(int64_t(plan.workspace_bytes), 1);
-  ggml_tensor* sources[] = {weights, input,
-                            ggml_new_tensor_2d(ctx, GGML_TYPE_I8, bytes, operand.ops->threads)};
+  const lowbit_dense out =
+      lowbit::dense(nullptr, LOWBIT_F32, shape[1] * shape[2] * shape[3], shape[0]);
+  const lowbit_plan plan = plan_of<Operation>(*operand.ops, Operation::args(operand, input, out));
+  const Workspaces::Loan grown_now_and_not_in_computing(operand.ops->workspaces,
+                                                        plan.workspace_bytes);
+  ggml_tensor* sources[] = {weights, input};
   return ggml_custom_4d(ctx, GGML_TYPE_F32, shape[0], shape[1], shape[2], shape[3], sources,
                         int(std::size(sources)), compute<Operation>, GGML_N_TASKS_MAX, &operand);
 }
@@ -172,9 +204,7 @@ lowbit_ggml* lowbit_ggml_create(int threads, lowbit_error* error) {
   lowbit_ggml* ops = nullptr;
   guarded(error, [&] {
     if (threads < 1) refuse("threads is " + std::to_string(threads) + ", but must be 1 or more");
-    auto desc = defaults<lowbit_context_desc>();
-    desc.threads = 1;  // so that lowbit starts none
-    ops = new lowbit_ggml{threads, lowbit::Context(desc), {}, {}, {}};
+    ops = new lowbit_ggml{threads, threadless_context(), {}, {}, {}, {}};
   });
   return ops;
 }
@@ -187,7 +217,7 @@ ggml_tensor* lowbit_ggml_mul_mat(lowbit_ggml* ops, ggml_context* ctx, ggml_tenso
   guarded(error, [&] {
     Weights& ours = weights_of(ops, weights);
     if (ctx == nullptr || x == nullptr) refuse("ctx or x is NULL");
-    node = add_node<Matmul>(ctx, ours.prepacked ? *ours.prepacked : ours.in_place, weights, x,
+    node = add_node<Matmul>(ctx, ours.fastest_for(weights), weights, x,
                             {weights->ne[1], x->ne[1], x->ne[2], x->ne[3]});
   });
   return node;
@@ -208,6 +238,8 @@ lowbit_status lowbit_ggml_prepack(lowbit_ggml* ops, ggml_tensor* weights, lowbit
   return guarded(error, [&] {
     Weights& ours = weights_of(ops, weights);
     ours.prepacked = Operand{ops, ops->context.prepack(ours.in_place.tensor)};
+    if (weights->extra == nullptr) weights->extra = new_mark();
+    ours.prepacked_from = Identity(weights);
   });
 }
 

@@ -1,7 +1,8 @@
 /* lowbit's matmul and lookup as nodes of a ggml graph, for ggml's CPU back end.
  *
- * They read ggml's own tensors, and run as slices on ggml's own threads. Their scratch memory is a
- * tensor of the graph, so computing allocates nothing. */
+ * They read ggml's own tensors, and run on ggml's own threads. All nodes share one block of scratch
+ * memory, which grows as they are built. So computing allocates nothing, except for one more block
+ * when one more graph than ever before is computed at once. */
 #ifndef LOWBIT_GGML_H
 #define LOWBIT_GGML_H
 
@@ -16,8 +17,8 @@ extern "C" {
  * may be computed at once, but only one thread at a time may build them or prepack. */
 typedef struct lowbit_ggml lowbit_ggml;
 
-/* A node will use at most `threads` of the graph's, and has scratch memory for that many. Here and
- * below, NULL is a failure, and `error` says why unless it is NULL itself. */
+/* A node will use at most `threads` of the graph's. Here and below, NULL is a failure, and `error`
+ * says why unless it is NULL itself. */
 lowbit_ggml* lowbit_ggml_create(int threads, lowbit_error* error);
 void lowbit_ggml_destroy(lowbit_ggml* ops);
 
@@ -34,7 +35,9 @@ struct ggml_tensor* lowbit_ggml_get_rows(lowbit_ggml* ops, struct ggml_context* 
                                          lowbit_error* error);
 
 /* Makes a copy of the weights as they are now, in the layout that multiplies fastest, for the
- * products that are built afterwards. */
+ * products that are built afterwards from this same ggml_tensor, whose `extra` it sets if that is
+ * NULL. Call it again after changing the weights: a sample of them is compared as a node is built,
+ * which notices that others were loaded, but may miss an edit. */
 lowbit_status lowbit_ggml_prepack(lowbit_ggml* ops, struct ggml_tensor* weights,
                                   lowbit_error* error);
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <lowbit/lowbit.hpp>
+#include <thread>
 
 #include "tests/support/ggml_model.h"
 
@@ -108,19 +109,6 @@ TEST_P(Ggml, QuantizesAtLeastAsAccuratelyAsGgml) {
   }
 }
 
-// Those of ggml's types that lowbit has a format for.
-std::vector<ggml_type> known_types() {
-  std::vector<ggml_type> types;
-  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
-    const auto type = ggml_type(number);
-    if (type == GGML_TYPE_NVFP4) continue;  // lowbit's nvfp4 is torchao's layout
-    for (int64_t i = 0; const char* name = lowbit_known_format(i); ++i) {
-      if (std::strcmp(name, ggml_type_name(type)) == 0) types.push_back(type);
-    }
-  }
-  return types;
-}
-
 INSTANTIATE_TEST_SUITE_P(, Ggml, testing::ValuesIn(known_types()),
                          [](const auto& info) { return ggml_type_name(info.param); });
 
@@ -139,6 +127,92 @@ TEST(GgmlNodes, AllocateNothingInComputing) {
     return allocations - before;
   };
   EXPECT_EQ(count_for(ops.get()), count_for(nullptr));
+}
+
+TEST(GgmlNodes, ReserveNoMoreThanGgmlsOwn) {
+  const GgmlWeights weights(GGML_TYPE_Q4_K, kWidth, 1);
+  const std::vector<ggml_tensor*> layers(100, weights.matrices[0]);
+  const Ops ops = make_ops(8);
+  EXPECT_LE(GgmlModel(ops.get(), layers[0], layers, 512, 8).reserved_bytes(),
+            GgmlModel(nullptr, layers[0], layers, 512, 8).reserved_bytes());
+}
+
+TEST(GgmlNodes, ComputeInTwoGraphsAtOnce) {
+  const GgmlWeights weights(GGML_TYPE_Q4_0, kWidth, 4);
+  const Ops ops = make_ops(2);
+  GgmlModel first(ops.get(), weights.matrices[0], weights.matrices, 200, 2);
+  GgmlModel second(ops.get(), weights.matrices[0], weights.matrices, 150, 2);
+  const auto compute_often = [](GgmlModel& model, int tokens, const std::vector<float>& expected) {
+    for (int turn = 0; turn < 10; ++turn) {
+      model.compute(some_tokens(tokens));
+      EXPECT_EQ(model.state(), expected);
+    }
+  };
+  first.compute(some_tokens(200));
+  second.compute(some_tokens(150));
+  const std::jthread other(compute_often, std::ref(first), 200, first.state());
+  compute_often(second, 150, second.state());
+}
+
+class GgmlReloading : public testing::Test {
+ protected:
+  // At the same address each time.
+  ggml_tensor* new_weights(float value) {
+    ggml_tensor* weights = ggml_new_tensor_2d(context.get(), GGML_TYPE_Q8_0, kWidth, kWidth);
+    weights->data = memory.data();
+    fill(0, kWidth, value);
+    return weights;
+  }
+
+  void fill(int64_t first_row, int64_t rows, float value) {
+    const std::vector<float> values(kWidth * kWidth, value);
+    ggml_quantize_chunk(GGML_TYPE_Q8_0, values.data(), memory.data(), first_row * kWidth, rows,
+                        kWidth, nullptr);
+  }
+
+  // The mean of a row, by a product.
+  float mean_of(ggml_tensor* weights, int64_t row) {
+    const ggml_context_ptr own(ggml_init({1 << 20, nullptr, false}));
+    ggml_tensor* x = ggml_set_f32(ggml_new_tensor_1d(own.get(), GGML_TYPE_F32, kWidth), 1);
+    ggml_tensor* y = lowbit_ggml_mul_mat(ops.get(), own.get(), weights, x, nullptr);
+    ggml_cgraph* graph = ggml_new_graph(own.get());
+    ggml_build_forward_expand(graph, y);
+    ggml_graph_compute_with_ctx(own.get(), graph, 1);
+    return ggml_get_f32_1d(y, int(row)) / kWidth;
+  }
+
+  void SetUp() override {
+    ones = new_weights(1);
+    ASSERT_EQ(lowbit_ggml_prepack(ops.get(), ones, nullptr), LOWBIT_OK);
+    ASSERT_NEAR(mean_of(ones, 0), 1, 0.01);
+  }
+
+  const Ops ops = make_ops(1);
+  const ggml_context_ptr context = make_ggml_context(4);
+  std::vector<uint8_t> memory = std::vector<uint8_t>(kWidth * ggml_row_size(GGML_TYPE_Q8_0, kWidth));
+  ggml_tensor* ones = nullptr;
+};
+
+TEST_F(GgmlReloading, ANewTensorAtTheSameAddressHasItsOwnValues) {
+  EXPECT_NEAR(mean_of(new_weights(2), 0), 2, 0.01);
+}
+
+TEST_F(GgmlReloading, EvenIfOnlyOneRowDiffers) {
+  ggml_tensor* other = new_weights(1);
+  fill(7, 1, 2);
+  EXPECT_NEAR(mean_of(other, 7), 2, 0.01);
+}
+
+TEST_F(GgmlReloading, TheSameTensorMayBeLoadedAnew) {
+  fill(0, kWidth, 2);
+  EXPECT_NEAR(mean_of(ones, 0), 2, 0.01);
+}
+
+TEST_F(GgmlReloading, AnEditCountsOnceItIsPrepacked) {
+  fill(7, 1, 2);
+  EXPECT_NEAR(mean_of(ones, 7), 1, 0.01) << "the prepacked copy was not used";
+  ASSERT_EQ(lowbit_ggml_prepack(ops.get(), ones, nullptr), LOWBIT_OK);
+  EXPECT_NEAR(mean_of(ones, 7), 2, 0.01);
 }
 
 TEST(GgmlNodes, ReportABadIndexAfterTheGraph) {

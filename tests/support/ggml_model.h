@@ -7,6 +7,7 @@
 #include <ggml-cpu.h>
 #include <lowbit_ggml.h>
 
+#include <cstring>
 #include <random>
 #include <stdexcept>
 #include <vector>
@@ -32,6 +33,20 @@ inline ggml_backend_buffer_type_t repack_buffer_type() {
     if (std::string(ggml_backend_buft_name(*type)) == "CPU_REPACK") return *type;
   }
   throw std::runtime_error("this ggml was built without its repacked kernels");
+}
+
+// Those of ggml's types that lowbit has a format for.
+inline std::vector<ggml_type> known_types() {
+  std::vector<ggml_type> types;
+  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
+    const auto type = ggml_type(number);
+    if (type == GGML_TYPE_MXFP4) types.push_back(type);
+    if (type == GGML_TYPE_NVFP4) continue;  // lowbit's nvfp4 is torchao's layout
+    for (int64_t i = 0; const char* name = lowbit_known_format(i); ++i) {
+      if (std::strcmp(name, ggml_type_name(type)) == 0) types.push_back(type);
+    }
+  }
+  return types;
 }
 
 // Square matrices, all of the same random values.
@@ -92,6 +107,8 @@ class GgmlModel {
     if (ggml_graph_compute(graph_, &plan_) != GGML_STATUS_SUCCESS)
       throw std::runtime_error("ggml failed");
   }
+
+  size_t reserved_bytes() const { return ggml_gallocr_get_buffer_size(allocator_.get(), 0); }
 
   std::vector<float> state() const {
     return {ggml_get_data_f32(state_), ggml_get_data_f32(state_) + ggml_nelements(state_)};
