@@ -28,6 +28,7 @@ set(LOWBIT_WITHOUT_ISAS "" CACHE STRING
   "Leave out these, of avx_vnni, avx512, avx512_vnni, avx512_bf16, amx, dotprod and i8mm")
 set(LOWBIT_SIMDE_ROOT "" CACHE PATH "An installed SIMDe; with it the tests can emulate AVX-512")
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml, to build its custom operations against")
+set(LOWBIT_GGML_SOURCE "" CACHE PATH "The ggml folder of a llama.cpp, to build the plug-in against")
 set(LOWBIT_EXECUTORCH_ROOT "" CACHE PATH "The executorch package, to build its kernels against")
 set(LOWBIT_ONEDNN_PEER_ROOT "" CACHE PATH "An installed oneDNN 3; with ggml too, bench/ is built")
 
@@ -100,6 +101,9 @@ include(cmake/gpu.cmake)
 
 if(LOWBIT_GGML_ROOT)
   add_subdirectory(bindings/ggml)
+endif()
+if(LOWBIT_GGML_SOURCE)
+  add_subdirectory(bindings/ggml/plugin)
 endif()
 if(LOWBIT_EXECUTORCH_ROOT)
   add_subdirectory(bindings/executorch)

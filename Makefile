@@ -6,6 +6,8 @@ PYTHON ?= python3
 VENV := build/venv
 GGML := build/ggml
 GGML_SOURCE := build/ggml-source
+LLAMA := build/llama
+PLUGIN := -DLOWBIT_GGML_SOURCE=$(CURDIR)/$(GGML_SOURCE)/ggml
 ONEDNN := build/onednn
 PEERS := -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) -DLOWBIT_ONEDNN_PEER_ROOT=$(CURDIR)/$(ONEDNN)
 CUDA_TOOLS := build/cuda-tools
@@ -37,8 +39,8 @@ ASSERTIONS := OFF
 test large torch hosts differential gpu-inspect gpu-tables check-all: ASSERTIONS := ON
 
 .PHONY: demo test check-all large lint sanitize tsan fuzz arm arm-build isas differential torch hosts \
-  gpu gpu-check gpu-inspect gpu-tables \
-  bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-programs figures fixtures freeze \
+  llama-plugin gpu gpu-check gpu-inspect gpu-tables \
+  bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama bench-programs figures fixtures freeze \
   format tools test-tools shared-tools package upstream dev clean
 
 demo: package
@@ -96,11 +98,13 @@ torch: upstream
 EXECUTORCH = $(shell echo $(CURDIR)/$(UPSTREAM)/lib/python*/site-packages/executorch)
 
 # lowbit inside other people's programs: the real ones.
-hosts: test-tools upstream $(GGML)/installed
+hosts: test-tools upstream $(GGML)/installed llama-plugin
 	@$(NEED) git pkg-config $(if $(shell command -v rustc),,rustc)
-	cmake --preset dev -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH)
+	cmake --preset dev -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML) $(PLUGIN) -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH)
 	cmake --build --preset dev
+	cmake --build $(LLAMA) --target test-backend-ops
 	build/dev/tests/ggml_tests --gtest_brief=1
+	build/dev/tests/llama_plugin_tests --gtest_brief=1
 	cmake --preset release -G Ninja $(STRICT) -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build --preset release
 	LOWBIT_BUILD=build/release $(VENV)/bin/python -m pytest tests/hosts/test_install.py
@@ -205,7 +209,7 @@ lint: shared-tools $(UPSTREAM)/installed $(GGML_SOURCE)/installed $(ONEDNN)/inst
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	PYTHONPATH=$(dir $(EXECUTORCH)) $(VENV)/bin/mypy
-	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_ONE_SHIM=ON $(PEERS) \
+	cmake --preset dev -B build/lint -DCMAKE_CXX_COMPILER=clang++ -DLOWBIT_ONE_SHIM=ON $(PEERS) $(PLUGIN) \
 	  -DLOWBIT_GGML_ROOT=$(CURDIR)/$(GGML_SOURCE)/ggml -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH) \
 	  -DLOWBIT_CUDA=ON -DLOWBIT_GPU_CHECK=ON -DLOWBIT_UNITY_TESTS=OFF \
 	  '-DLOWBIT_WITHOUT_ISAS=avx_vnni;avx512' >/dev/null
@@ -229,6 +233,20 @@ $(GGML)/installed: bench/build-ggml $(GGML_SOURCE)/installed
 	bench/build-ggml $(GGML_SOURCE) $(GGML)
 	touch $@
 
+# Stock llama.cpp, for this very processor. Its source is not edited.
+$(LLAMA)/build.ninja: $(GGML_SOURCE)/installed
+	cmake -S $(GGML_SOURCE) -B $(LLAMA) -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=Release \
+	  -DBUILD_SHARED_LIBS=ON -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF \
+	  -DLLAMA_BUILD_APP=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_SERVER=OFF \
+	  '-DCMAKE_CXX_FLAGS=-include $(CURDIR)/bench/ggml_amx_fix.h'
+
+llama-plugin: $(LLAMA)/build.ninja
+	cmake --build $(LLAMA) --parallel $$(nproc) --target llama-bench llama-completion llama-perplexity llama-quantize
+	cmake --preset release -B build/plugin -G Ninja $(STRICT) $(PLUGIN) \
+	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
+	cmake --build build/plugin --parallel $$(nproc) --target ggml-lowbit
+	cmake --install build/plugin --component llama-plugin --prefix $(LLAMA)
+
 # Debian's oneDNN is too old for int4, so the peer comes from conda-forge, through micromamba.
 $(ONEDNN)/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(ONEDNN) -c conda-forge 'onednn=3.13=omp*'
@@ -239,7 +257,11 @@ bench-programs: $(GGML)/installed $(ONEDNN)/installed
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
-bench: bench-matmul bench-embedding bench-accuracy bench-hosts
+bench: bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama
+
+bench-llama: llama-plugin bench-programs upstream
+	@$(NEED) dict-devil time
+	$(UPSTREAM)/bin/python bench/llama_plugin.py
 
 bench-hosts: bench-programs upstream
 	@$(NEED) dict-devil
