@@ -29,7 +29,7 @@ set(LOWBIT_WITHOUT_ISAS "" CACHE STRING
 set(LOWBIT_SIMDE_ROOT "" CACHE PATH "An installed SIMDe; with it the tests can emulate AVX-512")
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml, to build its custom operations against")
 set(LOWBIT_GGML_SOURCE "" CACHE PATH "The ggml folder of a llama.cpp, to build the plug-in against")
-set(LOWBIT_EXECUTORCH_ROOT "" CACHE PATH "The executorch package, to build its kernels against")
+set(LOWBIT_EXECUTORCH_ROOT "" CACHE PATH "ExecuTorch's package or source, to build its kernels against")
 set(LOWBIT_ONEDNN_PEER_ROOT "" CACHE PATH "An installed oneDNN 3; with ggml too, bench/ is built")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -87,6 +87,8 @@ lowbit_add_objects(lowbit_baseline
   src/selftest/cases.cpp
   src/selftest/trial.cpp
   src/text.cpp)
+# A refusal is thrown and caught inside the library, even where the host's build turns that off.
+target_compile_options(lowbit_baseline PRIVATE -fexceptions)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
 # Forced inlining is for speed, and for code that is built with an instruction set's flags. The

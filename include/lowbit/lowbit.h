@@ -370,6 +370,27 @@ LOWBIT_API const lowbit_format *lowbit_tensor_format(const lowbit_tensor *tensor
 LOWBIT_API int64_t lowbit_tensor_rows(const lowbit_tensor *tensor);
 LOWBIT_API int64_t lowbit_tensor_cols(const lowbit_tensor *tensor);
 
+/* ---- Handles in the caller's memory ---------------------------------------------------------- */
+
+/* Enough storage for one format or one tensor, at any alignment, in every release. */
+enum { LOWBIT_HANDLE_BYTES = 1024 };
+
+/* lowbit_format_create, lowbit_format_parse and lowbit_tensor_create, for callers that may not use
+ * the heap: a call that succeeds allocates nothing.
+ *
+ * The handle lies in `storage`, and lasts until those bytes are changed or freed. It must not be
+ * destroyed, and a copy of the bytes is no handle. Fewer than LOWBIT_HANDLE_BYTES give
+ * LOWBIT_BUFFER_TOO_SMALL. */
+LOWBIT_API lowbit_status lowbit_format_create_in(const lowbit_format_desc *desc, void *storage,
+                                                 uint64_t storage_bytes,
+                                                 const lowbit_format **format, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_format_parse_in(const char *name, void *storage,
+                                                uint64_t storage_bytes,
+                                                const lowbit_format **format, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_tensor_create_in(const lowbit_tensor_desc *desc, void *storage,
+                                                 uint64_t storage_bytes,
+                                                 const lowbit_tensor **tensor, lowbit_error *error);
+
 /* ---- How a call runs ------------------------------------------------------------------------- */
 
 /* The host's thread pool. It must call task(task_data, i) once for each i in [0, count), on any

@@ -1,5 +1,7 @@
 // The entry points for formats and tensors.
 #include <iterator>
+#include <memory>
+#include <type_traits>
 
 #include "src/api/boundary.h"
 #include "src/api/buffers.h"
@@ -36,7 +38,7 @@ lowbit_dense plane_layout(const Format& format, int index, int64_t rows, int64_t
           .reserved = 0};
 }
 
-lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
+lowbit_tensor make_tensor(const lowbit_tensor_desc& desc) {
   const lowbit_format& format = *require(desc.format, "desc.format");
   const Placement placement = read_placement(desc.device, desc.device_index);
   const bool read_only = read_flag(desc.read_only, "read_only");
@@ -65,7 +67,20 @@ lowbit_tensor* make_tensor(const lowbit_tensor_desc& desc) {
       fail(LOWBIT_INVALID_ARGUMENT, "%s needs a %s plane", format.name.text, plane_name(index));
     }
   }
-  return new lowbit_tensor{format, matrix, read_only, placement};
+  return {format, matrix, read_only, placement};
+}
+
+template <class Handle>
+const Handle* place_in(void* storage, uint64_t bytes, const Handle& handle) {
+  static_assert(sizeof(Handle) + alignof(Handle) <= LOWBIT_HANDLE_BYTES);
+  static_assert(std::is_trivially_destructible_v<Handle>, "nobody destroys it");
+  require(storage, "storage");
+  // Less would do today, but a caller who relied on that would break when a handle grows.
+  size_t room = LOWBIT_HANDLE_BYTES;
+  if (bytes < room) {
+    fail(LOWBIT_BUFFER_TOO_SMALL, "storage has %llu bytes, but needs %zu", ull(bytes), room);
+  }
+  return new (std::align(alignof(Handle), sizeof(Handle), storage, room)) Handle(handle);
 }
 
 }  // namespace
@@ -114,7 +129,7 @@ lowbit_status lowbit_tensor_create(const lowbit_tensor_desc* desc, lowbit_tensor
                                    lowbit_error* error) {
   return guarded("tensor", error, [&] {
     *require(tensor, "tensor") = nullptr;
-    *tensor = make_tensor(read_struct(desc, "desc"));
+    *tensor = new lowbit_tensor(make_tensor(read_struct(desc, "desc")));
   });
 }
 
@@ -130,4 +145,30 @@ int64_t lowbit_tensor_rows(const lowbit_tensor* tensor) {
 
 int64_t lowbit_tensor_cols(const lowbit_tensor* tensor) {
   return tensor != nullptr ? tensor->matrix.cols : -1;
+}
+
+lowbit_status lowbit_format_create_in(const lowbit_format_desc* desc, void* storage,
+                                      uint64_t storage_bytes, const lowbit_format** format,
+                                      lowbit_error* error) {
+  return guarded("format", error, [&] {
+    *require(format, "format") = nullptr;
+    *format = place_in(storage, storage_bytes, lowbit_format(resolve(read_struct(desc, "desc"))));
+  });
+}
+
+lowbit_status lowbit_format_parse_in(const char* name, void* storage, uint64_t storage_bytes,
+                                     const lowbit_format** format, lowbit_error* error) {
+  return guarded("format", error, [&] {
+    *require(format, "format") = nullptr;
+    *format = place_in(storage, storage_bytes, lowbit_format(parse_format(require(name, "name"))));
+  });
+}
+
+lowbit_status lowbit_tensor_create_in(const lowbit_tensor_desc* desc, void* storage,
+                                      uint64_t storage_bytes, const lowbit_tensor** tensor,
+                                      lowbit_error* error) {
+  return guarded("tensor", error, [&] {
+    *require(tensor, "tensor") = nullptr;
+    *tensor = place_in(storage, storage_bytes, make_tensor(read_struct(desc, "desc")));
+  });
 }

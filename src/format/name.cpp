@@ -1,7 +1,6 @@
 #include "src/format/name.h"
 
 #include <charconv>
-#include <cstdio>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -53,70 +52,74 @@ void append(std::string& list, std::string_view item) {
   list += item;
 }
 
-std::string without_case_or_spaces(const char* name) {
+// A name that parses takes nothing from the heap. Only a refusal builds a list of what is known.
+std::string_view without_case_or_spaces(const char* name, char (&plain)[kLongestName]) {
   if (strnlen(name, kLongestName + 1) > kLongestName) {
     fail(LOWBIT_INVALID_ARGUMENT, "the name is longer than %zu characters", kLongestName);
   }
-  std::string plain;
+  size_t length = 0;
   for (const char c : std::string_view(name)) {
     if (c == ' ' || (c >= '\t' && c <= '\r')) continue;
-    plain += c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
+    plain[length++] = c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c;
   }
-  return plain;
+  return {plain, length};
 }
 
-lowbit_format_desc parse_scheme(const std::string& word) {
+lowbit_format_desc parse_scheme(std::string_view word) {
+  const bool ends_in_width = !word.empty() && word.back() >= '1' && word.back() <= '8';
   lowbit_format_desc desc = {};
-  std::string known;
   for (const SchemeRow& row : kSchemes) {
     desc.scheme = int32_t(row.defaults.scheme);
-    if (!row.has_width_in_name) {
-      if (word == row.name) return desc;
-      append(known, row.name);
-      continue;
+    if (!row.has_width_in_name && word == row.name) return desc;
+    if (row.has_width_in_name && ends_in_width && word.substr(0, word.size() - 1) == row.name) {
+      desc.bits = word.back() - '0';
+      return desc;
     }
-    for (desc.bits = 8; desc.bits > 0; --desc.bits) {
-      if (word == row.name + std::string(1, char('0' + desc.bits))) return desc;
-    }
-    append(known, "int1 to int8");
   }
-  fail(LOWBIT_INVALID_ARGUMENT, "unknown format \"%s\"; the formats are %s", word.c_str(),
-       known.c_str());
+  std::string known;
+  for (const SchemeRow& row : kSchemes) {
+    append(known, row.has_width_in_name ? "int1 to int8" : row.name);
+  }
+  fail(LOWBIT_INVALID_ARGUMENT, "unknown format \"%.*s\"; the formats are %s", int(word.size()),
+       word.data(), known.c_str());
 }
 
-Key parse_key(const SchemeRow& row, const std::string& word) {
+Key parse_key(const SchemeRow& row, std::string_view word) {
+  for (const Key key : kAllKeys) {
+    if (is_written(row, key) && word == key_name(key)) return key;
+  }
   std::string known;
   for (const Key key : kAllKeys) {
-    if (!is_written(row, key)) continue;
-    if (word == key_name(key)) return key;
-    append(known, key_name(key));
+    if (is_written(row, key)) append(known, key_name(key));
   }
-  fail(LOWBIT_INVALID_ARGUMENT, "unknown key \"%s\"; %s takes %s", word.c_str(), row.name,
-       known.empty() ? "no keys" : known.c_str());
+  fail(LOWBIT_INVALID_ARGUMENT, "unknown key \"%.*s\"; %s takes %s", int(word.size()), word.data(),
+       row.name, known.empty() ? "no keys" : known.c_str());
 }
 
-int64_t parse_value(Key key, const std::string& text) {
-  std::string known;
+int64_t parse_value(Key key, std::string_view text) {
   for (const Word& word : kWords) {
-    if (word.key != key) continue;
-    if (text == word.text) return word.value;
-    append(known, word.text);
+    if (word.key == key && text == word.text) return word.value;
   }
   if (takes_numbers(key)) {
     int64_t number = 0;
     const char* end = text.data() + text.size();
     const bool whole = std::from_chars(text.data(), end, number).ptr == end;
     if (whole && number >= 1 && number <= kLargestGroup) return number;
-    append(known, "a number from 1 to 2^30");
   }
-  fail(LOWBIT_INVALID_ARGUMENT, "%s=%s is not valid; expected %s", key_name(key), text.c_str(),
-       known.c_str());
+  std::string known;
+  for (const Word& word : kWords) {
+    if (word.key == key) append(known, word.text);
+  }
+  if (takes_numbers(key)) append(known, "a number from 1 to 2^30");
+  fail(LOWBIT_INVALID_ARGUMENT, "%s=%.*s is not valid; expected %s", key_name(key),
+       int(text.size()), text.data(), known.c_str());
 }
 
-void parse_setting(const std::string& setting, lowbit_format_desc& desc) {
+void parse_setting(std::string_view setting, lowbit_format_desc& desc) {
   const size_t equals = setting.find('=');
-  if (equals == std::string::npos) {
-    fail(LOWBIT_INVALID_ARGUMENT, "expected key=value, but found \"%s\"", setting.c_str());
+  if (equals == std::string_view::npos) {
+    fail(LOWBIT_INVALID_ARGUMENT, "expected key=value, but found \"%.*s\"", int(setting.size()),
+         setting.data());
   }
   const Key key = parse_key(scheme_row(Scheme(desc.scheme)), setting.substr(0, equals));
   if (get_field(desc, key) != 0) {
@@ -135,10 +138,11 @@ const char* word_for(Key key, int64_t value) {
 }  // namespace
 
 Format parse_format(const char* name) {
-  const std::string text = without_case_or_spaces(name);
+  char plain[kLongestName];
+  const std::string_view text = without_case_or_spaces(name, plain);
   size_t separator = text.find(':');
   lowbit_format_desc desc = parse_scheme(text.substr(0, separator));
-  while (separator != std::string::npos) {
+  while (separator != std::string_view::npos) {
     const size_t start = separator + 1;
     separator = text.find(',', start);
     parse_setting(text.substr(start, separator - start), desc);
@@ -156,25 +160,33 @@ const char* known_format(int64_t index) {
   return row < kSchemeCount ? kSchemes[row].name : nullptr;
 }
 
+// Without printf, which would take longer than a lookup of one row by a host that makes its handles
+// anew for each call.
 FormatName name_of(const Format& format) {
   const SchemeRow& row = scheme_row(format.scheme);
   const lowbit_format_desc desc = describe(format);
   FormatName name = {};
-  const auto print = [&](const char* pattern, auto... values) {
-    const size_t used = std::strlen(name.text);
-    std::snprintf(name.text + used, sizeof name.text - used, pattern, values...);
+  char* next = name.text;
+  char* const last = std::end(name.text) - 1;  // stays NUL
+  const auto put_text = [&](const char* text) {
+    while (*text != '\0' && next < last) *next++ = *text++;
   };
-  print("%s", row.name);
-  if (row.has_width_in_name) print("%d", format.bits);
-  char separator = ':';
+  const auto put_number = [&](int64_t number) { next = std::to_chars(next, last, number).ptr; };
+  put_text(row.name);
+  if (row.has_width_in_name) put_number(format.bits);
+  const char* separator = ":";
   for (const Key key : kAllKeys) {
     if (!is_written(row, key)) continue;
-    if (const char* word = word_for(key, get_field(desc, key))) {
-      print("%c%s=%s", separator, key_name(key), word);
+    put_text(separator);
+    put_text(key_name(key));
+    put_text("=");
+    const int64_t value = get_field(desc, key);
+    if (const char* word = word_for(key, value)) {
+      put_text(word);
     } else {
-      print("%c%s=%lld", separator, key_name(key), ll(get_field(desc, key)));
+      put_number(value);
     }
-    separator = ',';
+    separator = ",";
   }
   return name;
 }
