@@ -40,7 +40,8 @@ test large torch hosts differential gpu-inspect gpu-tables check-all: ASSERTIONS
 
 .PHONY: demo test check-all large lint sanitize tsan fuzz arm arm-build isas differential torch hosts \
   llama-plugin gpu gpu-check gpu-inspect gpu-tables \
-  bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama bench-programs figures fixtures freeze \
+  bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama \
+  bench-executorch bench-programs figures fixtures freeze \
   format tools test-tools shared-tools package upstream dev clean
 
 demo: package
@@ -257,11 +258,17 @@ bench-programs: $(GGML)/installed $(ONEDNN)/installed
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
-bench: bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama
+bench: bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama bench-executorch
 
 bench-llama: llama-plugin bench-programs upstream
 	@$(NEED) dict-devil time
 	$(UPSTREAM)/bin/python bench/llama_plugin.py
+
+bench-executorch: $(UPSTREAM)/installed
+	cmake --preset release -B build/bench -G Ninja -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH) $(STRICT) \
+	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
+	cmake --build build/bench --target executorch_embedding
+	build/bench/bench/executorch_embedding $(TORCHAO_KERNELS)
 
 bench-hosts: bench-programs upstream
 	@$(NEED) dict-devil

@@ -83,6 +83,15 @@ add_dependencies(abi_tests lowbit)
 add_test(NAME abi COMMAND abi_tests)
 target_compile_options(abi_tests PRIVATE -O0)
 
+# The Python tests compile these as a user would. This target tells clang-tidy how to read them.
+if(TARGET lowbit_executorch_static)
+  add_library(on_executorch OBJECT EXCLUDE_FROM_ALL
+    hosts/on_executorch/heap.cpp
+    hosts/on_executorch/runner.cpp
+    hosts/on_executorch/torchao_stand_in.cpp)
+  target_link_libraries(on_executorch PRIVATE lowbit_executorch_static lowbit_options)
+endif()
+
 if(TARGET lowbit_ggml)
   add_executable(ggml_tests hosts/ggml_test.cpp)
   target_compile_options(ggml_tests PRIVATE -O0)

@@ -71,7 +71,7 @@ lowbit_tensor make_tensor(const lowbit_tensor_desc& desc) {
 }
 
 template <class Handle>
-const Handle* place_in(void* storage, uint64_t bytes, const Handle& handle) {
+void* place_for(void* storage, uint64_t bytes) {
   static_assert(sizeof(Handle) + alignof(Handle) <= LOWBIT_HANDLE_BYTES);
   static_assert(std::is_trivially_destructible_v<Handle>, "nobody destroys it");
   require(storage, "storage");
@@ -80,7 +80,7 @@ const Handle* place_in(void* storage, uint64_t bytes, const Handle& handle) {
   if (bytes < room) {
     fail(LOWBIT_BUFFER_TOO_SMALL, "storage has %llu bytes, but needs %zu", ull(bytes), room);
   }
-  return new (std::align(alignof(Handle), sizeof(Handle), storage, room)) Handle(handle);
+  return std::align(alignof(Handle), sizeof(Handle), storage, room);
 }
 
 }  // namespace
@@ -129,7 +129,9 @@ lowbit_status lowbit_tensor_create(const lowbit_tensor_desc* desc, lowbit_tensor
                                    lowbit_error* error) {
   return guarded("tensor", error, [&] {
     *require(tensor, "tensor") = nullptr;
-    *tensor = new lowbit_tensor(make_tensor(read_struct(desc, "desc")));
+    // Checked first, so that a bad argument is named even when memory is short.
+    const lowbit_tensor checked = make_tensor(read_struct(desc, "desc"));
+    *tensor = new lowbit_tensor(checked);
   });
 }
 
@@ -152,7 +154,8 @@ lowbit_status lowbit_format_create_in(const lowbit_format_desc* desc, void* stor
                                       lowbit_error* error) {
   return guarded("format", error, [&] {
     *require(format, "format") = nullptr;
-    *format = place_in(storage, storage_bytes, lowbit_format(resolve(read_struct(desc, "desc"))));
+    void* place = place_for<lowbit_format>(storage, storage_bytes);
+    *format = new (place) lowbit_format(resolve(read_struct(desc, "desc")));
   });
 }
 
@@ -160,7 +163,8 @@ lowbit_status lowbit_format_parse_in(const char* name, void* storage, uint64_t s
                                      const lowbit_format** format, lowbit_error* error) {
   return guarded("format", error, [&] {
     *require(format, "format") = nullptr;
-    *format = place_in(storage, storage_bytes, lowbit_format(parse_format(require(name, "name"))));
+    void* place = place_for<lowbit_format>(storage, storage_bytes);
+    *format = new (place) lowbit_format(parse_format(require(name, "name")));
   });
 }
 
@@ -169,6 +173,7 @@ lowbit_status lowbit_tensor_create_in(const lowbit_tensor_desc* desc, void* stor
                                       lowbit_error* error) {
   return guarded("tensor", error, [&] {
     *require(tensor, "tensor") = nullptr;
-    *tensor = place_in(storage, storage_bytes, make_tensor(read_struct(desc, "desc")));
+    void* place = place_for<lowbit_tensor>(storage, storage_bytes);
+    *tensor = new (place) lowbit_tensor(make_tensor(read_struct(desc, "desc")));
   });
 }

@@ -216,5 +216,42 @@ TEST_CASE("a tensor's planes are checked") {
   CHECK(tensor == nullptr);
 }
 
+TEST_CASE("handles may lie in the caller's memory, at any alignment") {
+  constexpr uint64_t kBytes = LOWBIT_HANDLE_BYTES;
+  const Quantized q("int4:group=32", 4, 64);
+  auto int4 = sized<lowbit_format_desc>();
+  int4.scheme = LOWBIT_SCHEME_INT;
+  int4.bits = 4;
+  int4.group_size = 32;
+  lowbit_tensor_desc desc = q.desc();
+  const lowbit_format* format = nullptr;
+  const lowbit_tensor* tensor = nullptr;
+
+  for (size_t offset = 1; offset <= 16; ++offset) {
+    std::vector<uint8_t> for_format(offset + kBytes, 0xFF);
+    std::vector<uint8_t> for_tensor(offset + kBytes, 0xFF);
+    must(lowbit_format_parse_in, "NVFP4", &for_format[offset], kBytes, &format);
+    CHECK(lowbit_format_name(format) == canonical("nvfp4"));
+    must(lowbit_format_create_in, &int4, &for_format[offset], kBytes, &desc.format);
+    must(lowbit_tensor_create_in, &desc, &for_tensor[offset], kBytes, &tensor);
+    for_format.assign(for_format.size(), 0);  // the tensor has its own copy
+    CHECK(lowbit_format_name(lowbit_tensor_format(tensor)) == canonical("int4:group=32"));
+    CHECK(lowbit_tensor_cols(tensor) == 64);
+    CHECK(for_tensor[offset - 1] == 0xFF);
+  }
+
+  uint8_t storage[kBytes];
+  desc = q.desc();
+  const char* cause = "storage has 1023 bytes, but needs 1024";
+  const lowbit_status status = LOWBIT_BUFFER_TOO_SMALL;
+  refused(status, cause, lowbit_format_create_in, &int4, storage, kBytes - 1, &format);
+  refused(status, cause, lowbit_format_parse_in, "int4", storage, kBytes - 1, &format);
+  refused(status, cause, lowbit_tensor_create_in, &desc, storage, kBytes - 1, &tensor);
+  invalid("storage is NULL", lowbit_tensor_create_in, &desc, nullptr, kBytes, &tensor);
+  invalid("unknown format \"int9\"", lowbit_format_parse_in, "int9", storage, kBytes, &format);
+  CHECK(format == nullptr);
+  CHECK(tensor == nullptr);
+}
+
 }  // namespace
 }  // namespace support

@@ -49,6 +49,25 @@ TEST(Allocation, ACallWithADirtyWorkspaceMakesNoneAndGivesTheSameBytes) {
   EXPECT_GT(without, 0) << "nothing is being counted";
 }
 
+TEST(Allocation, AHandleInTheCallersMemoryMakesNone) {
+  uint8_t storage[LOWBIT_HANDLE_BYTES];
+  for (const std::string& name : every_format()) {
+    int64_t cols = 768;
+    while (!can_hold(name, 8, cols)) cols += 32;
+    const Quantized q(name, 8, cols);
+    const lowbit_tensor_desc desc = q.desc();
+    auto format_desc = sized<lowbit_format_desc>();
+    must(lowbit_format_describe, desc.format, &format_desc);
+    const lowbit_format* format = nullptr;
+    const lowbit_tensor* tensor = nullptr;
+    const long before = allocations();
+    must(lowbit_format_parse_in, lowbit_format_name(desc.format), storage, sizeof storage, &format);
+    must(lowbit_format_create_in, &format_desc, storage, sizeof storage, &format);
+    must(lowbit_tensor_create_in, &desc, storage, sizeof storage, &tensor);
+    EXPECT_EQ(allocations(), before) << name;
+  }
+}
+
 // Fails each allocation of `attempt` in turn: alone, and with all that follow it. `attempt` frees
 // whatever it is given. Gives how many times it ran out of memory.
 template <class Attempt>
