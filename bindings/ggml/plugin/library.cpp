@@ -1,5 +1,7 @@
 #include "library.h"
 
+#include <strings.h>
+
 #include "../common/operands.h"
 #include "host.h"
 
@@ -11,7 +13,7 @@ std::optional<lowbit::Format> format_of(ggml_type type) {
   const char* name = host.type_name(type);
   if (name == nullptr) return std::nullopt;
   for (int64_t i = 0; const char* known = lowbit_known_format(i); ++i) {
-    if (std::strcmp(known, format_name(name)) != 0) continue;
+    if (strcasecmp(known, format_name(name)) != 0) continue;
     lowbit::Format format(known);
     const int64_t cols = host.blck_size(type);
     if (format.plane(LOWBIT_PLANE_SCALES, 1, cols).dtype == 0 &&

@@ -62,6 +62,16 @@ struct StepOperands {
     }
   }
 
+  // The step lies `offset` bytes into each panel.
+  LOWBIT_INLINE StepOperands(const uint8_t* const* panels, int64_t offset, Ahead ahead,
+                             int64_t step) {
+    LOWBIT_UNROLL
+    for (int64_t i = 0; i < Panels; ++i) {
+      Source::prefetch_for(panels[i], ahead, step);
+      tiles[i] = panels[i] + offset;
+    }
+  }
+
   LOWBIT_INLINE StepOperands from_quad(int quad) const {
     StepOperands part = *this;
     part.first_quad = quad;
@@ -143,6 +153,10 @@ struct Int8Kernels {
       if (p.m() == 1) {
         using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL1>;
         kernels.for_streams = Policy::template microkernel<Source, 1, kStreams>;
+        if constexpr (requires { &Policy::template whole_panels<Source, kStreams>; }) {
+          if (has_bare_f16_scales(p.weights))
+            kernels.for_whole_streams = Policy::template whole_panels<Source, kStreams>;
+        }
         return multiply_streams<kStreams>(p, workspace, begin, end, packed_x<Policy>(p), kernels);
       }
       using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL2>;

@@ -55,6 +55,17 @@ template <Int8Slice Slice>
 using Microkernel = void (*)(const Slice* slices, const SliceShape& shape, const uint8_t* x,
                              Ahead ahead, float* out);
 
+// For one row of x, and kStreams panels that has_bare_f16_scales(): gives their sums over all steps.
+using WholePanelsKernel = void (*)(const uint8_t* const* panels, const PanelLayout& layout,
+                                   int64_t steps, const uint8_t* x, Ahead ahead, float* out);
+
+// Whether each step has an f16 scale and no other parameter, as most GGUF types and intN do.
+LOWBIT_INLINE bool has_bare_f16_scales(const Matrix& weights) {
+  const Format& format = weights.format;
+  return weights.group_cols == kStepCols && format.scales == Scales::kFloat &&
+         format.scale_dtype == DType::kF16 && format.offsets == Offsets::kNone;
+}
+
 // The rows of x whose steps are interleaved.
 constexpr int64_t kBundleRows = 4;
 static_assert(kMrMultiple % kBundleRows == 0);
@@ -89,6 +100,7 @@ struct Microkernels {
   int64_t mr = 0;
   Microkernel<Slice> for_rows[kMostInt8Mr + 1] = {};  // null between a bundle and mr
   Microkernel<Slice> for_streams = nullptr;           // one row of x, and kStreams slices
+  WholePanelsKernel for_whole_streams = nullptr;      // in place of that, if it is not null
 
   // make(std::integral_constant of the rows) gives each.
   template <int64_t Mr, class Make>

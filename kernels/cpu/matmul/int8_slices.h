@@ -16,6 +16,8 @@ using namespace LOWBIT_ISA;
 // each. More rows leave memory idle unless they ask for it, so they ask well ahead, into L2.
 constexpr int64_t kStreamCols = kSubScaledBlockCols;
 constexpr int64_t kBytesAheadInL2 = 12 << 10;
+// With no header to be read at once, less will do, and a Zen 3 reads a tenth faster for it.
+constexpr int64_t kWholePanelsAhead = kStreamAhead / 2;
 
 // The bytes of a panel for each step, with its share of the headers.
 LOWBIT_INLINE int64_t bytes_for_step(const Matrix& tiled) {
@@ -68,21 +70,30 @@ int64_t multiply_streams(const MatmulProblem& p, const uint8_t* workspace, int64
   const Matrix& weights = p.weights;
   const PanelLayout layout(weights);
   const typename Slice::Reader reader(weights.format);
-  const Ahead ahead = {kStreamAhead, int32_t(bytes_for_step(weights)), p.prefetching};
+  const bool has_whole_panels = kernels.for_whole_streams != nullptr;
+  const Ahead ahead = {
+      has_whole_panels && !is_across_pages(p.prefetching) ? kWholePanelsAhead : kStreamAhead,
+      int32_t(bytes_for_step(weights)), p.prefetching};
   const int64_t length = end - begin;
   const int64_t last = (p.n() - 1) / kPanelRows;
   Slice slices[Streams];
   SliceShape shape(weights, layout);
   for (int64_t first = begin * Streams; first < begin * Streams + length; ++first) {
     alignas(kCacheLine) Sums sums = {};
-    for (int64_t col = 0; col < p.k(); col += kStreamCols) {
-      shape.move_to(col, min(kStreamCols, p.k() - col));
-      for (int64_t i = 0; i < Streams; ++i) {
-        const int64_t panel = min(first + i * length, last);
-        reader.read(SliceParams(weights, layout, panel, shape).raw(), slices[i]);
-        slices[i].tiles = tiles_of(weights, panel, shape);
+    const auto panel_of = [=](int64_t stream) { return min(first + stream * length, last); };
+    if (has_whole_panels) {
+      const uint8_t* panels[Streams];
+      for (int64_t i = 0; i < Streams; ++i) panels[i] = weights.data.row(panel_of(i));
+      kernels.for_whole_streams(panels, layout, step_count(p), workspace + x.at(0, 0), ahead, sums);
+    } else {
+      for (int64_t col = 0; col < p.k(); col += kStreamCols) {
+        shape.move_to(col, min(kStreamCols, p.k() - col));
+        for (int64_t i = 0; i < Streams; ++i) {
+          reader.read(SliceParams(weights, layout, panel_of(i), shape).raw(), slices[i]);
+          slices[i].tiles = tiles_of(weights, panel_of(i), shape);
+        }
+        kernels.for_streams(slices, shape, workspace + x.at(0, col), ahead, sums);
       }
-      kernels.for_streams(slices, shape, workspace + x.at(0, col), ahead, sums);
     }
     undo_row_scaling(OutputBlock{.top_m = 0, .rows = 1, .top_n = 0, .cols = kNc, .sums = &sums},
                      workspace);

@@ -75,6 +75,32 @@ struct StepPolicy : PlainOperands<Int8Dot<Bits>::kFlipsOperands> {
       for (int64_t v = 0; v < kVectors; ++v) store(out + m * kNc + v * kLanes, sums[m][v]);
     }
   }
+
+  // Each scale is read from its header when its step comes. Converting a slice's scales first
+  // would read several short blocks' headers ahead of their tiles, which halts the prefetchers.
+  template <class Source, int64_t Panels>
+  requires(Parts == 1) LOWBIT_FLATTEN
+      static void whole_panels(const uint8_t* const* given, const PanelLayout& layout,
+                               int64_t steps, const uint8_t* packed, Ahead ahead, float* out) {
+    constexpr int64_t kVectors = Panels * kPanelVectors;
+    const auto* x = reinterpret_cast<const StepOfX<Dot>*>(packed);
+    const uint8_t* panels[Panels];
+    for (int64_t i = 0; i < Panels; ++i) panels[i] = given[i];
+
+    F32 sums[1][kVectors] = {};
+    for (int64_t step = 0; step < steps; ++step, x += kBundleRows) {
+      const int64_t scales_at = layout.scale_at(step);
+      Dot::template multiply<kQuads>(
+          StepOperands<Source, Panels>(panels, layout.step_at(step, step), ahead, step),
+          [x](int64_t /*m*/) -> const auto& { return *x; },
+          [&](int64_t v) {
+            return widen_f16(panels[v / kPanelVectors] + scales_at +
+                             v % kPanelVectors * kLanes * sizeof(uint16_t));
+          },
+          sums);
+    }
+    for (int64_t v = 0; v < kVectors; ++v) store(out + v * kLanes, sums[0][v]);
+  }
 };
 
 // Whether a format of this reader's can have half steps.
