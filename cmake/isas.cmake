@@ -72,7 +72,8 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2 -mavx2 -mfma -mf16c)
-  lowbit_add_isa(avx2 avx2 DOT int8_dot.h SOURCES ${lowbit_isa_sources} ${lowbit_int8_sources}
+  lowbit_add_isa(avx2 avx2 DOT int8_dot.h
+    SOURCES ${lowbit_isa_sources} ${lowbit_int8_sources} kernels/cpu/matmul/micro/int8_winograd.cpp
     FLAGS ${avx2})
   lowbit_add_isa(avx_vnni avx2 DOT vnni_dot.h SOURCES ${lowbit_int8_sources}
     FLAGS ${avx2} -mavxvnni)

@@ -39,7 +39,7 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
   extern const Kernel<PrepackProblem> kPrepackTiles;
 
 // clang-format off
-namespace avx2 { LOWBIT_ISA_RECORDS LOWBIT_INT8_RECORDS }
+namespace avx2 { LOWBIT_ISA_RECORDS LOWBIT_INT8_RECORDS extern const Kernel<MatmulProblem> kMatmulI8Winograd; }
 namespace avx_vnni { LOWBIT_INT8_RECORDS }
 namespace avx512 { LOWBIT_ISA_RECORDS LOWBIT_INT8_PANEL_RECORDS }
 namespace avx512_bf16 { extern const Kernel<MatmulProblem> kMatmulBf16Rows, kMatmulBf16Staged; }

@@ -80,6 +80,7 @@ constexpr const Kernel<MatmulProblem>* kMatmul[] = {
     LOWBIT_AMX(kMatmulI8Staged)
     LOWBIT_I8MM(kMatmulI8Staged)
     LOWBIT_EACH_PANEL_DOT(kMatmulI8Staged)
+    LOWBIT_AVX2(kMatmulI8Winograd)
     LOWBIT_EACH_DOT(kMatmulI8Rows)
     LOWBIT_EACH_ISA(kMatmulI8Columns)
     LOWBIT_AMX(kMatmulBf16Rows)

@@ -189,7 +189,8 @@ class GgmlReloading : public testing::Test {
 
   const Ops ops = make_ops(1);
   const ggml_context_ptr context = make_ggml_context(4);
-  std::vector<uint8_t> memory = std::vector<uint8_t>(kWidth * ggml_row_size(GGML_TYPE_Q8_0, kWidth));
+  std::vector<uint8_t> memory =
+      std::vector<uint8_t>(kWidth * ggml_row_size(GGML_TYPE_Q8_0, kWidth));
   ggml_tensor* ones = nullptr;
 };
 

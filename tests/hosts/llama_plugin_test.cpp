@@ -144,9 +144,9 @@ TEST_P(EachType, MultipliesExperts) {
     for (const int64_t rows_for_a_token : {1, 2}) {
       pair.expect_close([&](ggml_context* ctx, ggml_tensor* experts) {
         ggml_tensor* ranks = ggml_new_tensor_2d(ctx, GGML_TYPE_I32, kExperts, tokens);
-        return ggml_mul_mat_id(ctx, experts,
-                               ggml_new_tensor_3d(ctx, GGML_TYPE_F32, kCols, rows_for_a_token, tokens),
-                               ggml_view_2d(ctx, ranks, 2, tokens, ranks->nb[1], 0));
+        return ggml_mul_mat_id(
+            ctx, experts, ggml_new_tensor_3d(ctx, GGML_TYPE_F32, kCols, rows_for_a_token, tokens),
+            ggml_view_2d(ctx, ranks, 2, tokens, ranks->nb[1], 0));
       });
     }
   }

@@ -53,8 +53,8 @@ void set_tensor(ggml_backend_buffer_t /*buffer*/, ggml_tensor* tensor, const voi
   });
 }
 
-void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, void* to, size_t offset,
-                size_t size) {
+void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, void* to,
+                size_t offset, size_t size) {
   const StoredWeights* weights = stored_weights_of(*tensor);
   if (weights == nullptr) {
     std::memcpy(to, static_cast<const char*>(tensor->data) + offset, size);

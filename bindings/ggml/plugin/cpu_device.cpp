@@ -104,7 +104,8 @@ void extend_cpu_device(ggml_backend_dev_t cpu) {
   extra_buffer_types = {weights_buffer_type()};
   if (const auto stock_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
           stock_registry.get_proc_address(cpu->reg, kGetExtraBufts))) {
-    for (auto* type = stock_types(cpu); *type != nullptr; ++type) extra_buffer_types.push_back(*type);
+    for (auto* type = stock_types(cpu); *type != nullptr; ++type)
+      extra_buffer_types.push_back(*type);
   }
   extra_buffer_types.push_back(nullptr);
 

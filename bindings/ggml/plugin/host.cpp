@@ -37,7 +37,9 @@ bool lies_alike(Pointer Struct::*field, Accessor read) {
 
 // ggml's private structs and its operators' numbers also change within a version.
 bool has_same_layout() {
-  const auto is_named = [](ggml_op op, const std::string& name) { return name == host.op_name(op); };
+  const auto is_named = [](ggml_op op, const std::string& name) {
+    return name == host.op_name(op);
+  };
   ggml_cgraph graph[2] = {};
   graph[0].n_nodes = 1;
   constexpr size_t kObjectHeaderBytes = 32;
@@ -71,7 +73,8 @@ void connect_to_host(void* library) {
   }
   if (!has_same_layout()) {
     throw std::runtime_error("the host's ggml " + theirs +
-                             " has other structs or operators than the one it was built for" + advice);
+                             " has other structs or operators than the one it was built for" +
+                             advice);
   }
 }
 

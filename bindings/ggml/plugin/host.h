@@ -1,7 +1,7 @@
 // The ggml that the plug-in has been loaded into.
 //
-// The plug-in is not linked to ggml. If it were, a different ggml would fail to load it with no word
-// of why, or would get a second ggml loaded beside it.
+// The plug-in is not linked to ggml. If it were, a different ggml would fail to load it with no
+// word of why, or would get a second ggml loaded beside it.
 #pragma once
 
 #include <ggml-backend-impl.h>

@@ -33,7 +33,8 @@ class StoredWeights {
   void unpack_rows(int64_t first, int64_t count, void* to) const;
 
   const ggml_tensor tensor_;
-  std::unique_ptr<lowbit_tensor, void (*)(lowbit_tensor*)> prepacked_{nullptr, lowbit_tensor_destroy};
+  std::unique_ptr<lowbit_tensor, void (*)(lowbit_tensor*)> prepacked_{nullptr,
+                                                                      lowbit_tensor_destroy};
   std::mutex copy_lock_;
   std::vector<uint8_t> copy_;
 };

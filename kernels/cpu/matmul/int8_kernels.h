@@ -96,7 +96,7 @@ struct PlainOperands {
   static constexpr bool kFlipsOperands = Flips;
 
   template <Int8Slice Slice>
-  static void arrange(const Slice& /*slice*/, const SliceShape& shape, uint8_t* bytes) {
+  static void arrange(Slice& /*slice*/, const SliceShape& shape, uint8_t* bytes) {
     if (Flips)
       map_codes(bytes, shape.steps * kStagedStepBytes, [](U8 codes) { return codes ^ 128; });
   }
@@ -106,7 +106,7 @@ struct PlainOperands {
 template <class Policy>
 concept Int8Policy = Int8Slice<typename Policy::Slice> &&
     requires(const Int8Step* steps, int64_t count, int middle, int64_t row, uint8_t* packed,
-             const typename Policy::Slice& slice, const SliceShape& shape) {
+             typename Policy::Slice& slice, const SliceShape& shape) {
   { Policy::kFlipsOperands } -> std::convertible_to<bool>;  // whether it wants them less 128
   { Policy::kChunkBytes } -> std::convertible_to<int64_t>;  // of one bundle of x, once packed
   {Policy::pack(steps, count, middle, row, packed)};        // as that row of its bundle
@@ -134,7 +134,8 @@ template <class Family>
 concept Int8Family = requires(const Format& format) {
   // Calls visit(the format's TileReader, its Int8Policy).
   {Family::with_policy(format, [](auto /*reader*/, auto /*policy*/) {})};
-  { Family::kRelativeCost } -> std::convertible_to<double>;  // against dot_cost()
+  { Family::kRelativeCost } -> std::convertible_to<double>;   // against dot_cost()
+  { Family::kArrangingCost } -> std::convertible_to<double>;  // for each staged weight
 };
 
 template <Int8Family Family>
@@ -189,8 +190,8 @@ struct Int8Kernels {
   }
 
   static Schedule schedule_staged(const MatmulProblem& p) {
-    return schedule(
-        p, {costs::kI8Staging.of(p.weights), kMc, cost_of_row(p.weights.format), kStagedPanels});
+    return schedule(p, {costs::kI8Staging.of(p.weights) + Family::kArrangingCost, kMc,
+                        cost_of_row(p.weights.format), kStagedPanels});
   }
 
  private:
@@ -213,7 +214,7 @@ struct Int8Kernels {
   __attribute__((noinline)) static void stage_and_multiply(
       const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end,
       const PackedX& x, const Microkernels<Slice>& kernels,
-      void (*arrange)(const Slice&, const SliceShape&, uint8_t*)) {
+      void (*arrange)(Slice&, const SliceShape&, uint8_t*)) {
     multiply_staged<kStagedPanels>(p, workspace, begin, end, x, kernels, arrange);
   }
 };

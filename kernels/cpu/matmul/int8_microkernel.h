@@ -55,7 +55,8 @@ template <Int8Slice Slice>
 using Microkernel = void (*)(const Slice* slices, const SliceShape& shape, const uint8_t* x,
                              Ahead ahead, float* out);
 
-// For one row of x, and kStreams panels that has_bare_f16_scales(): gives their sums over all steps.
+// For one row of x, and kStreams panels that has_bare_f16_scales(): gives their sums over all
+// steps.
 using WholePanelsKernel = void (*)(const uint8_t* const* panels, const PanelLayout& layout,
                                    int64_t steps, const uint8_t* x, Ahead ahead, float* out);
 

@@ -11,6 +11,7 @@ namespace {
 
 struct BlockFamily {
   static constexpr double kRelativeCost = costs::kI8BlocksFactor;
+  static constexpr double kArrangingCost = 0;
 
   template <class Visit>
   LOWBIT_INLINE static void with_policy(const Format& format, Visit visit) {

@@ -109,6 +109,7 @@ constexpr bool kMayHaveHalfSteps = Reader::kElements != Elements::kIq4;
 
 struct StepFamily {
   static constexpr double kRelativeCost = 1;
+  static constexpr double kArrangingCost = 0;
 
   template <class Visit>
   LOWBIT_INLINE static void with_policy(const Format& format, Visit visit) {

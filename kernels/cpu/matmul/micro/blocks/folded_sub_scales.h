@@ -36,7 +36,7 @@ struct FoldedPolicy {
     return U8(folded) ^ (Dot::kFlipsOperands ? 128 : 0);
   }
 
-  static void arrange(const Slice& slice, const SliceShape& shape, uint8_t* bytes) {
+  static void arrange(Slice& slice, const SliceShape& shape, uint8_t* bytes) {
     for (int64_t group = 0, groups = 2 * shape.steps; group < groups;
          ++group, bytes += kStagedStepBytes / 2) {
       for (int64_t v = 0; v < kPanelVectors; ++v) {
