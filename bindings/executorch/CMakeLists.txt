@@ -72,13 +72,13 @@ if(NOT APPLE)
   set(stock_kernels -Wl,--push-state,--no-as-needed ${stock_kernels} -Wl,--pop-state)
 endif()
 
-option(LOWBIT_EXECUTORCH_STOCK "Loading liblowbit_executorch.so takes over the stock embeddings" ON)
+option(LOWBIT_EXECUTORCH_REPLACE_STOCK "Loading liblowbit_executorch.so takes over the stock embeddings" ON)
 lowbit_add_executorch_library(lowbit_executorch SHARED executorch lowbit register_on_load.cpp)
 target_link_libraries(lowbit_executorch PRIVATE lowbit_options)
 target_compile_options(lowbit_executorch PRIVATE -fno-exceptions -fno-rtti)
 target_compile_definitions(lowbit_executorch PRIVATE
-  LOWBIT_EXECUTORCH_STOCK=$<BOOL:${LOWBIT_EXECUTORCH_STOCK}>)
-if(LOWBIT_EXECUTORCH_STOCK)
+  LOWBIT_EXECUTORCH_REPLACE_STOCK=$<BOOL:${LOWBIT_EXECUTORCH_REPLACE_STOCK}>)
+if(LOWBIT_EXECUTORCH_REPLACE_STOCK)
   # register_on_load.cpp says why they must load first.
   target_link_libraries(lowbit_executorch PRIVATE ${stock_kernels})
 endif()

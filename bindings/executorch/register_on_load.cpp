@@ -16,7 +16,7 @@ namespace {
 
 using executorch::runtime::Kernel;
 
-constexpr bool kTakesStock = LOWBIT_EXECUTORCH_STOCK != 0;
+constexpr bool kReplacesStock = LOWBIT_EXECUTORCH_REPLACE_STOCK != 0;
 
 // Each tensor is "type;order of axes", and the result repeats `out`. The types are Char 1, Int 3,
 // Long 4, Half 5, Float 6 and BFloat16 15. A model that was cast after packing has Half or BFloat16
@@ -29,7 +29,7 @@ constexpr const char* kSharedEmbeddingKeys[] = {"v1/1;0|3;0|6;0,1|6;0,1", "v1/1;
 constexpr const char* kNoKey[] = {nullptr};
 
 std::span<const char* const> keys_for(std::string_view name) {
-  if (!kTakesStock && !name.starts_with("lowbit::")) return {};
+  if (!kReplacesStock && !name.starts_with("lowbit::")) return {};
   if (name.starts_with("torchao::_embedding_")) return kEmbeddingKeys;
   if (name.starts_with("torchao::_shared_embedding_")) return kSharedEmbeddingKeys;
   return kNoKey;

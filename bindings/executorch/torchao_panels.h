@@ -4,8 +4,8 @@
 //
 //   panel   a record for each group of columns, and then 8 f32 biases if there are any
 //   record  a tile for each 16 columns; 8 f32 scales; 8 int32 sums; 8 int32 zero points if any
-//   tile    one of torchao's blocks of 128 codes, with (row r, column c) at 64 (c / 8) + 8 r + c %
-//   8
+//   tile    one of torchao's blocks of 128 codes, with row r and column c at
+//           64 (c / 8) + 8 r + c % 8
 //
 // No lowbit format has this layout, since nothing but this lookup would read it.
 #pragma once

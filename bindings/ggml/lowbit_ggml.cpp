@@ -89,6 +89,7 @@ lowbit_status guarded(lowbit_error* error, Body body) {
     return LOWBIT_OK;
   } catch (const lowbit::Error& refusal) {
     failure = error_of(refusal.status, refusal.what());
+    failure.position = refusal.position;
   } catch (const std::exception& refusal) {
     failure = error_of(LOWBIT_OUT_OF_MEMORY, refusal.what());
   }
@@ -152,7 +153,7 @@ struct Lookup {
 
 template <class Operation, class Args>
 lowbit_plan plan_of(const lowbit_ggml& ops, Args args) {
-  // A slice, like any call on a host's threads, is kept from kernels that allocate.
+  // Ask as a slice, so that the plan leaves out kernels that allocate, as the real call will.
   auto exec = defaults<lowbit_exec>();
   exec.slice_count = 1;
   args.exec = &exec;

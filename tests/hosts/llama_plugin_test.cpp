@@ -213,11 +213,20 @@ TEST(Plugin, GivesGgmlsOwnOperationsTheWeightsUnpacked) {
   const Build cast = [&](ggml_context* ctx, ggml_tensor* weights) {
     return ggml_cast(ctx, some_rows(ctx, weights), GGML_TYPE_F32);
   };
+  testing::internal::CaptureStderr();
   EXPECT_EQ(pair.by_plugin(cast), pair.by_ggml(cast));
   const Build product_of_view = [&](ggml_context* ctx, ggml_tensor* weights) {
     return product(2)(ctx, some_rows(ctx, weights));
   };
   EXPECT_EQ(pair.by_plugin(product_of_view), pair.by_ggml(product_of_view));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "") << "a few rows need no second copy";
+
+  const Build cast_whole = [](ggml_context* ctx, ggml_tensor* weights) {
+    return ggml_cast(ctx, weights, GGML_TYPE_F32);
+  };
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(pair.by_plugin(cast_whole), pair.by_ggml(cast_whole));
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("second copy"), std::string::npos);
 }
 
 TEST(Plugin, FailsTheGraphOnABadIndexAndSaysWhy) {

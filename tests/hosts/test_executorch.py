@@ -57,5 +57,5 @@ def test_bad_input_fails_the_method_and_not_the_process(runtime, tmp_path, capfd
     assert "prepack=False" in capfd.readouterr().err
 
 
-def test_the_manuals_example_runs(runtime):
-    exec(manual.example("executorch.md", "py"), {})
+def test_the_manuals_example_runs(runtime, build):
+    exec(manual.example("executorch.md", "py").replace("build/release", str(build)), {})

@@ -44,7 +44,7 @@ def test_a_real_model_answers_from_lowbits_buffer_in_one_split(model):
     sizes = dict(re.findall(r"(\w+) model buffer size = +([\d.]+) MiB", done.stderr))
     # Only norms and routers are elsewhere, and the tied table is stored once.
     assert 0.95 < float(sizes["LOWBIT"]) * 2**20 / model.path().stat().st_size < 1.05
-    assert set(re.findall(r"graph splits = (\d+)", done.stderr)) == {"1"}
+    assert set(re.findall(r" splits = (\d+)", done.stderr)) == {"1"}
     assert re.search("Flash Attention.* enabled", done.stderr)
     assert "second copy" not in done.stderr
 

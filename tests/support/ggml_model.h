@@ -37,16 +37,9 @@ inline ggml_backend_buffer_type_t repack_buffer_type() {
 
 // Those of ggml's types that lowbit has a format for.
 inline std::vector<ggml_type> known_types() {
-  std::vector<ggml_type> types;
-  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
-    const auto type = ggml_type(number);
-    if (type == GGML_TYPE_MXFP4) types.push_back(type);
-    if (type == GGML_TYPE_NVFP4) continue;  // lowbit's nvfp4 is torchao's layout
-    for (int64_t i = 0; const char* name = lowbit_known_format(i); ++i) {
-      if (std::strcmp(name, ggml_type_name(type)) == 0) types.push_back(type);
-    }
-  }
-  return types;
+  return {GGML_TYPE_Q4_0,   GGML_TYPE_Q4_1,   GGML_TYPE_Q5_0,  GGML_TYPE_Q5_1, GGML_TYPE_Q8_0,
+          GGML_TYPE_Q2_K,   GGML_TYPE_Q3_K,   GGML_TYPE_Q4_K,  GGML_TYPE_Q5_K, GGML_TYPE_Q6_K,
+          GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS, GGML_TYPE_TQ2_0, GGML_TYPE_MXFP4};
 }
 
 // Square matrices, all of the same random values.

@@ -72,6 +72,9 @@ TEST_P(Selection, PicksByShape) {
             (isa.name == "avx512_vnni" ? "matmul.i8_tiles." : "matmul.i8_staged.") + isa.many_rows);
   EXPECT_EQ(choice(int4, 2, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_rows." + isa.in_place);
   EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
+  EXPECT_EQ(
+      choice(Quantized("q8_0", 192, 1024), 128, LOWBIT_ACTIVATIONS_INT8),
+      (isa.many_rows == "avx2" ? "matmul.i8_winograd." : "matmul.i8_staged.") + isa.many_rows);
   for (const char* format :
        {"q5_0", "q2_k", "q5_k", "iq4_xs", "int4:group=16", "nvfp4:swizzled=yes"}) {
     EXPECT_EQ(choice(Quantized(format, 160, 1024), 1, LOWBIT_ACTIVATIONS_INT8),

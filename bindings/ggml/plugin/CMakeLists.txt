@@ -10,6 +10,12 @@ endif()
 execute_process(COMMAND git rev-parse HEAD WORKING_DIRECTORY ${LOWBIT_GGML_SOURCE}
   OUTPUT_VARIABLE ggml_commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${LOWBIT_GGML_SOURCE}/CMakeLists.txt)
+if(ggml_commit)
+  # A pull changes the commit, and git's index with it.
+  execute_process(COMMAND git rev-parse --absolute-git-dir WORKING_DIRECTORY ${LOWBIT_GGML_SOURCE}
+    OUTPUT_VARIABLE git_folder OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${git_folder}/index)
+endif()
 
 add_library(ggml-lowbit MODULE
   buffer.cpp cpu_device.cpp graph.cpp host.cpp library.cpp operations.cpp pages.cpp plugin.cpp
@@ -22,7 +28,10 @@ target_include_directories(ggml-lowbit SYSTEM PRIVATE
   ${LOWBIT_GGML_SOURCE}/include ${LOWBIT_GGML_SOURCE}/src)
 target_link_libraries(ggml-lowbit PRIVATE lowbit ${CMAKE_DL_LIBS})
 # ggml's CPU device points into it, so it must never be unloaded.
-target_link_options(ggml-lowbit PRIVATE LINKER:-z,nodelete LINKER:-z,defs)
+target_link_options(ggml-lowbit PRIVATE LINKER:-z,nodelete)
+# It must name no symbol of ggml's. Unoptimized, the unused functions of ggml's headers would.
+target_compile_options(ggml-lowbit PRIVATE -ffunction-sections)
+target_link_options(ggml-lowbit PRIVATE LINKER:--gc-sections LINKER:-z,defs)
 set_target_properties(ggml-lowbit PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   INSTALL_RPATH "$ORIGIN" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

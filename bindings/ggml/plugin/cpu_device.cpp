@@ -39,7 +39,7 @@ ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params) {
   ggml_backend_i& functions = backend->iface;
   stock_graph_compute = functions.graph_compute;
   functions.graph_compute = graph_compute<true>;
-  // ggml's plans would go past that, so a plan is only the graph.
+  // ggml's own plans would bypass graph_compute, so ours hold only the graph, and call it.
   functions.graph_plan_create = [](ggml_backend_t, const ggml_cgraph* graph) -> void* {
     return new (std::nothrow) ggml_cgraph(*graph);
   };
@@ -52,7 +52,7 @@ ggml_backend_t init_backend(ggml_backend_dev_t device, const char* params) {
   return backend;
 }
 
-// test-backend-ops compares a back end with one that it has set so.
+// test-backend-ops compares a back end with one that it has put in reference mode.
 void set_use_reference(ggml_backend_t backend, bool is_reference) {
   auto& compute = backend->iface.graph_compute;
   if (compute == graph_compute<true> || compute == graph_compute<false>) {
@@ -62,7 +62,8 @@ void set_use_reference(ggml_backend_t backend, bool is_reference) {
 }
 
 // llama.cpp also asks this to choose each tensor's buffer, with a trial of the tensor's operator.
-// Lowbit's buffer is no place for a batch of matrices, whose products are ggml's.
+// Only a trial's tensors have no data. Lowbit's buffer is no place for a batch of matrices, whose
+// products are ggml's.
 bool supports_op(ggml_backend_dev_t device, const ggml_tensor* node) {
   for (const ggml_tensor* source : node->src) {
     if (source == nullptr || !is_in_weights_buffer(*source) || source->data != nullptr) continue;

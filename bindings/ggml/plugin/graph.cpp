@@ -38,7 +38,7 @@ const lowbit_tensor* Graph::weights_of(const ggml_tensor& node) {
   if (const StoredWeights* stored = prepacked_weights_of(&weights)) {
     return weights.view_src == nullptr ? stored->prepacked() : nullptr;
   }
-  // What ggml has repacked for itself is not in a host's buffer.
+  // ggml's repack buffer does not report is_host, and its bytes are not in ggml's plain layout.
   const bool has_plain_layout = weights.buffer == nullptr || is_in_weights_buffer(weights) ||
                                 host.backend_buffer_is_host(weights.buffer);
   if (!has_plain_layout) return nullptr;
@@ -65,10 +65,22 @@ ggml_tensor* Graph::with_unpacked_sources(ggml_tensor* node) {
     if (stored == nullptr) continue;
     if (used == node) used = &copies_.emplace_back(*node);
     ggml_tensor& source = copies_.emplace_back(*node->src[i]);
-    source.data = stored->unpacked_copy() + source.view_offs;
+    source.data = unpacked(source, *stored);
     used->src[i] = &source;
   }
   return used;
+}
+
+// A few rows are unpacked for this graph alone, so that they do not cost a copy of a whole table.
+uint8_t* Graph::unpacked(const ggml_tensor& source, StoredWeights& stored) {
+  constexpr size_t kMostBytesForOneGraph = 1 << 20;
+  const size_t bytes = host.nbytes(&source);
+  if (source.view_src == nullptr || bytes > kMostBytesForOneGraph) {
+    return stored.unpacked_copy() + source.view_offs;
+  }
+  uint8_t* rows = unpacked_views_.emplace_back(bytes).data();
+  stored.read(rows, source.view_offs, bytes);
+  return rows;
 }
 
 void Graph::compute(ggml_tensor* node, int thread, int threads, void* user) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "operations.h"
+#include "stored_weights.h"
 
 namespace lowbit_for_ggml {
 
@@ -39,12 +40,14 @@ class Graph {
   const lowbit_tensor* weights_of(const ggml_tensor& node);
   ggml_tensor* stand_in_for(const ggml_tensor& node, const lowbit_tensor* weights);
   ggml_tensor* with_unpacked_sources(ggml_tensor* node);
+  uint8_t* unpacked(const ggml_tensor& source, StoredWeights& stored);
 
   ggml_cgraph graph_;
   std::vector<ggml_tensor*> nodes_;
   std::deque<StandIn> stand_ins_;
   std::vector<lowbit::Tensor> weights_in_place_;
   std::deque<ggml_tensor> copies_;
+  std::deque<std::vector<uint8_t>> unpacked_views_;
   std::atomic<bool> has_failed_ = false;
 };
 

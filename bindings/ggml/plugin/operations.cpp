@@ -66,7 +66,7 @@ bool suits_lowbit(const ggml_tensor& node) {
 
 Operation::Operation(const ggml_tensor& node, const lowbit_tensor* weights)
     : node_(node), weights_(weights) {
-  // A slice, like any call on a host's threads, is kept from kernels that allocate.
+  // Ask as a slice, so that the plan leaves out kernels that allocate, as the real call will.
   auto exec = defaults<lowbit_exec>();
   exec.slice_count = 1;
   std::visit(

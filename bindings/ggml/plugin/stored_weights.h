@@ -1,4 +1,5 @@
-// One tensor in lowbit's buffer. Its memory holds it prepacked, and there is no other copy.
+// One tensor in lowbit's buffer. Its memory holds it prepacked. A second copy is made only if one
+// of ggml's operators reads it.
 #pragma once
 
 #include <ggml.h>

@@ -154,9 +154,9 @@ struct Int8Kernels {
       if (p.m() == 1) {
         using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL1>;
         kernels.for_streams = Policy::template microkernel<Source, 1, kStreams>;
-        if constexpr (requires { &Policy::template whole_panels<Source, kStreams>; }) {
+        if constexpr (requires { &Policy::template all_steps<Source, kStreams>; }) {
           if (has_bare_f16_scales(p.weights))
-            kernels.for_whole_streams = Policy::template whole_panels<Source, kStreams>;
+            kernels.for_all_steps = Policy::template all_steps<Source, kStreams>;
         }
         return multiply_streams<kStreams>(p, workspace, begin, end, packed_x<Policy>(p), kernels);
       }

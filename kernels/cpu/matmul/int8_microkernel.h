@@ -57,8 +57,8 @@ using Microkernel = void (*)(const Slice* slices, const SliceShape& shape, const
 
 // For one row of x, and kStreams panels that has_bare_f16_scales(): gives their sums over all
 // steps.
-using WholePanelsKernel = void (*)(const uint8_t* const* panels, const PanelLayout& layout,
-                                   int64_t steps, const uint8_t* x, Ahead ahead, float* out);
+using AllStepsKernel = void (*)(const uint8_t* const* panels, const PanelLayout& layout,
+                                int64_t steps, const uint8_t* x, Ahead ahead, float* out);
 
 // Whether each step has an f16 scale and no other parameter, as most GGUF types and intN do.
 LOWBIT_INLINE bool has_bare_f16_scales(const Matrix& weights) {
@@ -101,7 +101,7 @@ struct Microkernels {
   int64_t mr = 0;
   Microkernel<Slice> for_rows[kMostInt8Mr + 1] = {};  // null between a bundle and mr
   Microkernel<Slice> for_streams = nullptr;           // one row of x, and kStreams slices
-  WholePanelsKernel for_whole_streams = nullptr;      // in place of that, if it is not null
+  AllStepsKernel for_all_steps = nullptr;             // in place of that, if it is not null
 
   // make(std::integral_constant of the rows) gives each.
   template <int64_t Mr, class Make>

@@ -16,8 +16,9 @@ using namespace LOWBIT_ISA;
 // each. More rows leave memory idle unless they ask for it, so they ask well ahead, into L2.
 constexpr int64_t kStreamCols = kSubScaledBlockCols;
 constexpr int64_t kBytesAheadInL2 = 12 << 10;
-// With no header to be read at once, less will do, and a Zen 3 reads a tenth faster for it.
-constexpr int64_t kWholePanelsAhead = kStreamAhead / 2;
+// An AllStepsKernel reads no header ahead of its tiles, so half the prefetch distance is enough. A
+// Zen 3 reads a tenth faster for it.
+constexpr int64_t kAllStepsAhead = kStreamAhead / 2;
 
 // The bytes of a panel for each step, with its share of the headers.
 LOWBIT_INLINE int64_t bytes_for_step(const Matrix& tiled) {
@@ -57,8 +58,8 @@ int64_t multiply_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t
       });
 }
 
-// Some cores read memory faster from several places at once than from one. So the panels are cut
-// into `Streams` ranges, which are read side by side. An item is that many panels.
+// Some cores read memory faster from several places at once than from one. So a call's panels are
+// cut into `Streams` ranges, which are read side by side. An item is that many panels.
 //
 //   panels    | stream 0 ---->   | stream 1 ---->   | stream 2 ---->   |
 //
@@ -70,21 +71,21 @@ int64_t multiply_streams(const MatmulProblem& p, const uint8_t* workspace, int64
   const Matrix& weights = p.weights;
   const PanelLayout layout(weights);
   const typename Slice::Reader reader(weights.format);
-  const bool has_whole_panels = kernels.for_whole_streams != nullptr;
+  const bool takes_all_steps = kernels.for_all_steps != nullptr;
   const Ahead ahead = {
-      has_whole_panels && !is_across_pages(p.prefetching) ? kWholePanelsAhead : kStreamAhead,
+      takes_all_steps && !is_across_pages(p.prefetching) ? kAllStepsAhead : kStreamAhead,
       int32_t(bytes_for_step(weights)), p.prefetching};
-  const int64_t length = end - begin;
+  const int64_t stream_panels = end - begin;
   const int64_t last = (p.n() - 1) / kPanelRows;
   Slice slices[Streams];
   SliceShape shape(weights, layout);
-  for (int64_t first = begin * Streams; first < begin * Streams + length; ++first) {
+  for (int64_t first = begin * Streams; first < begin * Streams + stream_panels; ++first) {
     alignas(kCacheLine) Sums sums = {};
-    const auto panel_of = [=](int64_t stream) { return min(first + stream * length, last); };
-    if (has_whole_panels) {
+    const auto panel_of = [=](int64_t stream) { return min(first + stream * stream_panels, last); };
+    if (takes_all_steps) {
       const uint8_t* panels[Streams];
       for (int64_t i = 0; i < Streams; ++i) panels[i] = weights.data.row(panel_of(i));
-      kernels.for_whole_streams(panels, layout, step_count(p), workspace + x.at(0, 0), ahead, sums);
+      kernels.for_all_steps(panels, layout, step_count(p), workspace + x.at(0, 0), ahead, sums);
     } else {
       for (int64_t col = 0; col < p.k(); col += kStreamCols) {
         shape.move_to(col, min(kStreamCols, p.k() - col));
@@ -97,8 +98,8 @@ int64_t multiply_streams(const MatmulProblem& p, const uint8_t* workspace, int64
     }
     undo_row_scaling(OutputBlock{.top_m = 0, .rows = 1, .top_n = 0, .cols = kNc, .sums = &sums},
                      workspace);
-    for (int64_t i = 0; i < Streams && first + i * length <= last; ++i) {
-      const int64_t n = (first + i * length) * kPanelRows;
+    for (int64_t i = 0; i < Streams && first + i * stream_panels <= last; ++i) {
+      const int64_t n = (first + i * stream_panels) * kPanelRows;
       write_sums(p, 0, n, min(kPanelRows, p.n() - n), sums + i * kPanelRows);
     }
   }

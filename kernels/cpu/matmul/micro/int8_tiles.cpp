@@ -80,8 +80,8 @@ struct StepPolicy : PlainOperands<Int8Dot<Bits>::kFlipsOperands> {
   // would read several short blocks' headers ahead of their tiles, which halts the prefetchers.
   template <class Source, int64_t Panels>
   requires(Parts == 1) LOWBIT_FLATTEN
-      static void whole_panels(const uint8_t* const* given, const PanelLayout& layout,
-                               int64_t steps, const uint8_t* packed, Ahead ahead, float* out) {
+      static void all_steps(const uint8_t* const* given, const PanelLayout& layout, int64_t steps,
+                            const uint8_t* packed, Ahead ahead, float* out) {
     constexpr int64_t kVectors = Panels * kPanelVectors;
     const auto* x = reinterpret_cast<const StepOfX<Dot>*>(packed);
     const uint8_t* panels[Panels];

@@ -23,7 +23,7 @@ struct WidenedSlice : GroupSlice {
       I16 even;  // a lane has a quad's columns 0 and 2
       I16 odd;   // and 1 and 3
     } quads[kStepQuads][kPanelVectors];
-    I32 own_products[kPanelVectors];  // the sum of every w0 w1
+    I32 w_products[kPanelVectors];  // the sum of every w0 w1
   } steps[kSteps];
 
   LOWBIT_INLINE static int64_t most_cols(const Format& /*format*/) { return kSteps * kStepCols; }
@@ -41,8 +41,8 @@ struct WinogradPolicy {
     ChunkOfSteps& x = *reinterpret_cast<ChunkOfSteps*>(packed);
     for (int64_t step = 0; step < count; ++step) {
       int32_t* words = (x[step][row] = {steps[step], middle}).words;
-      const I32 own_products = multiply_pairs(load<I16>(words), load<I16>(words + kStepQuads));
-      words[Dot::kStart] -= sum_of_lanes(own_products);
+      const I32 x_products = multiply_pairs(load<I16>(words), load<I16>(words + kStepQuads));
+      words[Dot::kStart] -= sum_of_lanes(x_products);
     }
   }
 
@@ -50,16 +50,16 @@ struct WinogradPolicy {
     for (int64_t step = 0; step < shape.steps; ++step, bytes += kStagedStepBytes) {
       Slice::Step& widened = slice.steps[step];
       for (int64_t v = 0; v < kPanelVectors; ++v) {
-        I32 own_products = {};
+        I32 w_products = {};
         LOWBIT_UNROLL
         for (int quad = 0; quad < kStepQuads; ++quad) {
           const auto operands = U16(FromStaged::read(bytes, quad, v));
           const auto even = I16(operands & 0xFF);
           const auto odd = I16(operands >> 8);
           widened.quads[quad][v] = {even, odd};
-          own_products += multiply_pairs(even, odd);
+          w_products += multiply_pairs(even, odd);
         }
-        widened.own_products[v] = own_products;
+        widened.w_products[v] = w_products;
       }
     }
   }
@@ -86,18 +86,18 @@ struct WinogradPolicy {
     LOWBIT_UNROLL
     for (int64_t m = 0; m < Rows; ++m) {
       for (int64_t v = 0; v < kPanelVectors; ++v)
-        sums[m][v] = in_register(x[m].words[Dot::kStart] - weights.own_products[v]);
+        sums[m][v] = in_register(x[m].words[Dot::kStart] - weights.w_products[v]);
     }
     LOWBIT_UNROLL
     for (int quad = 0; quad < kStepQuads; ++quad) {
       LOWBIT_UNROLL
       for (int64_t m = 0; m < Rows; ++m) {
-        const auto even = I16(splat(x[m].words[quad]));
-        const auto odd = I16(splat(x[m].words[kStepQuads + quad]));
+        const auto x_even = I16(splat(x[m].words[quad]));
+        const auto x_odd = I16(splat(x[m].words[kStepQuads + quad]));
         LOWBIT_UNROLL
         for (int64_t v = 0; v < kPanelVectors; ++v) {
-          const auto& own = weights.quads[quad][v];
-          sums[m][v] = in_register(sums[m][v] + multiply_pairs(own.even + odd, own.odd + even));
+          const auto& w = weights.quads[quad][v];
+          sums[m][v] = in_register(sums[m][v] + multiply_pairs(w.even + x_odd, w.odd + x_even));
         }
       }
     }
