@@ -17,6 +17,7 @@
 
 #include <cinttypes>
 #include <cstdio>
+#include <cstring>
 #include <fstream>
 #include <memory>
 #include <string_view>
@@ -50,6 +51,16 @@ void wasteful_kernel(KernelRuntimeContext& host, Span<EValue*> arguments) {
   char volatile* volatile escaped = waste.get();  // so that the compiler must allocate
   *escaped = 1;
   wasteful_kernels_work(host, arguments);
+}
+
+// torchao's programs end with a view. The wholly static build has none of ExecuTorch's kernels.
+Error ensure_view_copy() {
+  constexpr const char* kName = "aten::view_copy.out";
+  if (registry_has_op_function(kName)) return Error::Ok;
+  return register_kernel(Kernel(kName, [](KernelRuntimeContext& /*host*/, Span<EValue*> arguments) {
+    const Tensor& from = arguments[0]->toTensor();
+    std::memcpy(arguments[2]->toTensor().mutable_data_ptr(), from.const_data_ptr(), from.nbytes());
+  }));
 }
 
 Error choose_kernels(std::string_view choice, std::vector<Kernel>& scoped) {
@@ -95,6 +106,7 @@ Error execute(Method& method, Bytes& input, const char* output_path) {
 Error run(const char* kernels, const char* program_path, const char* input_path,
           const char* output_path) {
   std::vector<Kernel> scoped;
+  ET_CHECK_OK_OR_RETURN_ERROR(ensure_view_copy());
   ET_CHECK_OK_OR_RETURN_ERROR(choose_kernels(kernels, scoped));
 
   const Bytes file = read_file(program_path);
