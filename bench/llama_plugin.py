@@ -1,4 +1,4 @@
-"""Whole models in stock llama.cpp, with and without the plug-in: speed, memory, loading and quality.
+"""Whole models in llama.cpp, with and without the plug-in: speed, memory, loading and quality.
 
 LOWBIT_IK_LLAMA_BENCH may name ik_llama.cpp's llama-bench, which is then timed beside them.
 """
@@ -82,7 +82,7 @@ def entrants() -> list[Entrant]:
 
 
 def race(model: Model, threads: int, rounds: int) -> dict[tuple[str, str], float]:
-    """By program and test. A first round picks each program's flags for each test, and is not counted."""
+    """By program and test. A first round, which is not counted, picks the flags for each."""
     trial = {entrant: entrant.rates(model, threads) for entrant in entrants()}
     best = {
         (name, test): max((e for e in trial if e.name == name), key=lambda e: trial[e][test])

@@ -3,7 +3,8 @@
 A product takes the longest of three times: its weights from memory, its tiles through L2, and its
 arithmetic. Blocks run in waves of as many as the chip holds, and a part-filled wave has too few
 loads in flight to use all the bandwidth. How many it holds follows from each kernel's registers and
-shared memory, which are read from a built module. `lowbit tune` replaces these entries with measured ones.
+shared memory, which are read from a built module. `lowbit tune` replaces these entries with
+measured ones.
 
     model_gpu_tables.py BUILD_FOLDER
 """

@@ -41,7 +41,7 @@ def in_flow_order(blocks):
     """The reachable blocks, each before all that it leads to, except by closing a loop."""
     finished, seen, stack = [], {0}, [(0, iter(blocks[0].successors))]
     while stack:
-        address, rest = stack[-1]
+        _, rest = stack[-1]
         following = next((each for each in rest if each not in seen), None)
         if following is None:
             finished.append(stack.pop()[0])
@@ -78,7 +78,7 @@ def cheapest(blocks, order, start, is_end, work):
 
 
 def main_loop(kernel, work):
-    """One turn of the loop that does `work`, a count for each pattern, in the fewest instructions."""
+    """The shortest turn of the loop that does `work`, which is a count for each pattern."""
     blocks = blocks_of(kernel.instructions)
     order = in_flow_order(blocks)
     place = {address: i for i, address in enumerate(order)}

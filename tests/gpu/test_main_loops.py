@@ -1,6 +1,7 @@
 """What the hot kernels' main loops cost, read from their machine code. Nothing here is timed.
 
-Run as a program, it prints the table of docs/gpu-kernels.md. LOWBIT_GPU_BUILD names the folder of the modules,
+Run as a program, it prints the table of docs/gpu-kernels.md. LOWBIT_GPU_BUILD names the folder
+of the modules,
 and LOWBIT_TORCH_CUDA names PyTorch's libtorch_cuda.so.
 """
 
@@ -18,8 +19,8 @@ from modules import AMD, BUILD, HAS_EVERY_READER, NVIDIA
 LEAST_IN_FLIGHT = 32 << 10  # for each multiprocessor
 THREADS = 128
 
-# Readers by the names that c++filt gives them, the bytes of a step of theirs, and whether a build with
-# LOWBIT_FEW_READERS has them.
+# Readers by the names that c++filt gives them, the bytes of a step of theirs, and whether a build
+# with LOWBIT_FEW_READERS has them.
 READERS = {
     "q4_0": ("BlockReader<13>", 18, True),
     "q4_k": ("BlockReader<17>", 18, True),
@@ -64,7 +65,7 @@ class Loop:
         return f"{self.operation} {self.format}"
 
     def count(self):
-        """Its path, the instructions for each value, and the bytes that a multiprocessor has in flight."""
+        """Its path, the instructions for each value, and a multiprocessor's bytes in flight."""
         kernels = machine_code.kernels(BUILD, "sm_90")
         (kernel,) = machine_code.named(kernels, re.escape(self.kernel) + "$")
         path = paths.main_loop(kernel, self.work)
@@ -157,7 +158,7 @@ def slabs(format, codes, type_number, work, aim, **rest):
 
 
 def matvec_with_x(format, **rest):
-    """A thread's turn and its share of staging x, as in a layer too small to give it a second band."""
+    """A thread's turn and its share of staging x, as in a layer too small for a second band."""
     loop = matvec(format, **rest)
     loop.operation = "the same, and staging f16 x"
     loop.work = {**loop.work, "STS.128": 8, "HADD2.F32": 32, "FFMA": 32}
@@ -213,7 +214,7 @@ def test_a_hot_loop_keeps_to_its_aim(loop):
 
 
 def tinygemm_instructions():
-    """For each weight, in its best form for groups of 128. A lane has four weights in each multiply."""
+    """For each weight, in its best form for groups of 128. A lane multiplies four at once."""
     library = Path(os.environ["LOWBIT_TORCH_CUDA"])
     symbols = machine_code.output("cuobjdump", "-arch", "sm_90", "-res-usage", library)
     (symbol,) = set(re.findall(r"Function (\w*tinygemm\w*TC_int4ILi8ELi128E\w*):", symbols))
@@ -260,6 +261,7 @@ if __name__ == "__main__":
         if loop.is_in_every_build or HAS_EVERY_READER:
             _, instructions, in_flight = loop.count()
             print(
-                f"| {loop.operation} | {loop.format} | {instructions:.2f} | {loop.aim or ''} | {in_flight / 1024:.0f} |"
+                f"| {loop.operation} | {loop.format} | {instructions:.2f} |"
+                f" {loop.aim or ''} | {in_flight / 1024:.0f} |"
             )
     print(f"tinygemm: {tinygemm_instructions():.2f}")
