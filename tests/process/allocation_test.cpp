@@ -53,8 +53,8 @@ TEST(Allocation, AHandleInTheCallersMemoryMakesNone) {
   uint8_t storage[LOWBIT_HANDLE_BYTES];
   for (const std::string& name : every_format()) {
     int64_t cols = 768;
-    while (!can_hold(name, 8, cols)) cols += 32;
-    const Quantized q(name, 8, cols);
+    while (!can_hold(name, 72, cols)) cols += 32;
+    const Quantized q(name, 72, cols);
     const lowbit_tensor_desc desc = q.desc();
     auto format_desc = sized<lowbit_format_desc>();
     must(lowbit_format_describe, desc.format, &format_desc);

@@ -93,8 +93,8 @@ size_t get_alloc_size(ggml_backend_buffer_type_t /*type*/, const ggml_tensor* te
   return or_abort(tensor, [&] { return StoredWeights::bytes_for(*tensor); });
 }
 
-const ggml_tensor& owner_of(const ggml_tensor& tensor) {
-  return tensor.view_src != nullptr ? *tensor.view_src : tensor;
+const ggml_tensor* owner_of(const ggml_tensor* tensor) {
+  return tensor->view_src != nullptr ? tensor->view_src : tensor;
 }
 
 }  // namespace
@@ -113,19 +113,19 @@ ggml_backend_buffer_type_t weights_buffer_type() {
 }
 
 bool is_in_weights_buffer(const ggml_tensor& tensor) {
-  const ggml_backend_buffer* buffer = owner_of(tensor).buffer;
+  const ggml_backend_buffer* buffer = owner_of(&tensor)->buffer;
   return buffer != nullptr && buffer->buft == weights_buffer_type();
 }
 
 bool can_be_prepacked(const ggml_tensor& tensor) {
-  const ggml_tensor& owner = owner_of(tensor);
+  const ggml_tensor& owner = *owner_of(&tensor);
   return Library::get().reads(owner) && host.nbytes(&owner) > 0 &&
          owner.nb[1] == host.row_size(owner.type, owner.ne[0]) &&
          host.nbytes(&owner) == row_count(owner) * owner.nb[1];
 }
 
 StoredWeights* stored_weights_of(const ggml_tensor& tensor) {
-  return is_in_weights_buffer(tensor) ? static_cast<StoredWeights*>(owner_of(tensor).extra)
+  return is_in_weights_buffer(tensor) ? static_cast<StoredWeights*>(owner_of(&tensor)->extra)
                                       : nullptr;
 }
 

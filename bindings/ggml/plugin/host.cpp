@@ -19,7 +19,7 @@ void find(void* library, const char* name, Function& function) {
 // A ggml that was built outside git has no commit to compare.
 bool is_same_release() {
   const std::string theirs = host.commit();
-  const std::string ours = LOWBIT_GGML_COMMIT;
+  const std::string ours = LOWBIT_GGML_COMMIT;  // NOLINT(readability-redundant-string-init)
   const bool commits_agree = ours.empty() || theirs == "unknown" ||
                              ours.starts_with(theirs.substr(0, theirs.find("-dirty")));
   return commits_agree && std::string(host.version()) == LOWBIT_GGML_VERSION;
