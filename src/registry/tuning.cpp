@@ -26,46 +26,69 @@ int64_t bucket_of(int64_t m) {
 // For messages, which quote at most this much.
 int shown(std::string_view text) { return int(min<size_t>(text.size(), 80)); }
 
-// A file may have passed through an editor or a checkout that added a byte order mark, carriage
-// returns or blank lines at the end.
-std::vector<std::string_view> lines_of(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  std::vector<std::string_view> lines;
-  while (!text.empty()) {
-    lines.push_back(take(text, '\n'));
-    if (lines.back().ends_with('\r')) lines.back().remove_suffix(1);
+struct Line {
+  size_t number;
+  std::string text;
+};
+
+// The lines as `lowbit tune` wrote them. An editor or a checkout may since have changed the
+// encoding of their ASCII, their endings, and the space around them, or added blank ones.
+std::vector<Line> lines_of(std::string_view text) {
+  const bool is_utf16 = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
+  text.remove_prefix(is_utf16 ? 2 : text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  std::vector<Line> lines = {{1, {}}};
+  char before = 0;
+  for (const char c : text) {
+    if (c == 0 && is_utf16) continue;
+    const bool is_space = c == ' ' || c == '\t';
+    const bool follows_space = before == ' ' || before == '\t';
+    Line& line = lines.back();
+    if (c == '\r' || (c == '\n' && before != '\r')) {
+      const size_t next = line.number + 1;
+      if (line.text.empty()) lines.pop_back();
+      lines.push_back({next, {}});
+    } else if (c != '\n' && !is_space) {
+      if (follows_space && !line.text.empty()) line.text += ' ';
+      line.text += c;
+    }
+    before = c;
   }
-  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  if (lines.back().text.empty()) lines.pop_back();
   return lines;
 }
 
+std::string device_in(std::span<const Line> lines) {
+  std::string_view line = lines.size() > 1 ? lines[1].text : std::string_view();
+  return std::string(take(line, ' ') == "device" ? line : std::string_view());
+}
+
 // zlib's, of the lines with a line feed after each.
-uint32_t crc32_of(std::span<const std::string_view> lines) {
+uint32_t crc32_of(std::span<const Line> lines) {
   uint32_t crc = ~0U;
   const auto add = [&](char byte) {
     crc ^= uint8_t(byte);
     for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc % 2 * 0xEDB88320U);
   };
-  for (const std::string_view line : lines) {
-    for (const char byte : line) add(byte);
+  for (const Line& line : lines) {
+    for (const char byte : line.text) add(byte);
     add('\n');
   }
   return ~crc;
 }
 
 // Checks the first line and the last.
-void check_frame(std::span<const std::string_view> lines) {
-  if (lines.empty() || !lines[0].starts_with(kMagic)) {
+void check_frame(std::span<const Line> lines) {
+  if (lines.empty() || !lines[0].text.starts_with(kMagic)) {
     fail(LOWBIT_INVALID_ARGUMENT,
          "this is no tuning table: it does not start with \"lowbit-tuning\"");
   }
-  if (const std::string_view version = lines[0].substr(kMagic.size()); version != "1") {
+  if (const std::string version = lines[0].text.substr(kMagic.size()); version != "1") {
     fail(LOWBIT_UNSUPPORTED, "the tuning table has version %.*s, but this release reads version 1",
          shown(version), version.data());
   }
   uint32_t crc = 0;
-  if (lines.size() < 3 || !lines.back().starts_with("end ") ||
-      !read_number(lines.back().substr(4), crc, 16)) {
+  if (lines.size() < 3 || !lines.back().text.starts_with("end ") ||
+      !read_number(lines.back().text.substr(4), crc, 16)) {
     fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is cut short: its last line is no checksum");
   }
   if (crc != crc32_of(lines.first(lines.size() - 1))) {
@@ -97,11 +120,9 @@ Activations tuned_activations(const MatmulProblem& p) {
 
 }  // namespace
 
-std::string_view device_of_table(std::string_view text) {
-  take(text, '\n');
-  std::string_view line = take(text, '\n');
-  if (line.ends_with('\r')) line.remove_suffix(1);
-  return take(line, ' ') == "device" ? line : std::string_view();
+std::string device_of_table(std::string_view text) {
+  constexpr size_t kOpeningBytes = 4096;
+  return device_in(lines_of(text.substr(0, kOpeningBytes)));
 }
 
 // The first is empty, so that the array exists even with no tables.
@@ -118,9 +139,9 @@ void TuningTable::add(std::string_view text, std::string_view device) {
   if (text.size() > kLargestTuningTable) {
     fail(LOWBIT_INVALID_ARGUMENT, "the tuning table is larger than the limit of 1 MiB");
   }
-  const std::vector<std::string_view> lines = lines_of(text);
+  const std::vector<Line> lines = lines_of(text);
   check_frame(lines);
-  const std::string_view theirs = device_of_table(text);
+  const std::string theirs = device_in(lines);
   if (theirs.empty())
     fail(LOWBIT_INVALID_ARGUMENT, "the tuning table's second line names no device");
   if (theirs != device) {
@@ -130,9 +151,10 @@ void TuningTable::add(std::string_view text, std::string_view device) {
   std::vector<Entry> entries;
   for (size_t i = lines.size() - 2; i >= 2; --i) {
     try {
-      entries.push_back(parse_entry(lines[i]));
+      entries.push_back(parse_entry(lines[i].text));
     } catch (const Failure& failure) {
-      fail(failure.status, "line %zu of the tuning table: %.400s", i + 1, failure.message);
+      fail(failure.status, "line %zu of the tuning table: %.400s", lines[i].number,
+           failure.message);
     }
   }
   entries.insert(entries.end(), entries_.begin(), entries_.end());

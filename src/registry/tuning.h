@@ -9,7 +9,7 @@
 namespace lowbit {
 
 // What a table's second line names; empty if it names nothing.
-std::string_view device_of_table(std::string_view text);
+std::string device_of_table(std::string_view text);
 
 // The text of each table in src/registry/tables.
 std::span<const std::string_view> built_in_tables();

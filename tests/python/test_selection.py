@@ -38,7 +38,14 @@ def simd():
 
 
 @pytest.mark.parametrize(
-    "saved", [bytes, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") + b"\r\n"]
+    "saved",
+    [
+        bytes,
+        lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") + b"\r\n",
+        lambda text: b"\n " + text.replace(b"\n", b" \t\n\n").replace(b" plain", b"  plain"),
+        lambda text: text.replace(b"\n", b"\r").rstrip(),
+        lambda text: text.decode().encode("utf-16"),
+    ],
 )
 def test_an_entry_decides_its_own_case_and_no_other(tmp_path, simd, saved):
     (tmp_path / "t").write_bytes(saved(table(ENTRY)))

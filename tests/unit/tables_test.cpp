@@ -17,7 +17,7 @@ TEST(BuiltInTables, NameOnlyKernelsThatExist) {
   const auto kernels = kernels_under_test<lowbit::MatmulProblem>();
   int tables = 0;
   for (const std::string_view text : lowbit::built_in_tables()) {
-    const std::string_view device = lowbit::device_of_table(text);
+    const std::string device = lowbit::device_of_table(text);
     ASSERT_NE(device, "");
     if (kind_of_device(device) != kind) continue;
     try {
