@@ -398,6 +398,13 @@ LOWBIT_API lowbit_status lowbit_tensor_create_in(const lowbit_tensor_desc *desc,
 typedef void (*lowbit_parallel_for)(void *user, int32_t count,
                                     void (*task)(void *task_data, int32_t i), void *task_data);
 
+/* One for a host whose threads are OpenMP's, as PyTorch's are. lowbit links to no OpenMP, so give
+ * the address of the host's GOMP_parallel as `user`. GCC's, LLVM's and Intel's runtimes all have
+ * it. */
+LOWBIT_API void lowbit_openmp_parallel_for(void *gomp_parallel, int32_t count,
+                                           void (*task)(void *task_data, int32_t i),
+                                           void *task_data);
+
 /* Optional in every operation. By default a call runs on the context's threads (or on the calling
  * thread alone while they are busy) or a GPU's default stream, and allocates the workspace it
  * needs: on a GPU, in stream order. The fields for threads and slices are for a CPU alone. */

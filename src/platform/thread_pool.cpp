@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "src/failure.h"
+#include "src/platform/usable_cpus.h"
 
 namespace lowbit {
 namespace {
@@ -63,6 +64,7 @@ class ThreadPool::Crew {
              std::strerror(failure));
       }
       threads_.push_back(thread);
+      free_from_openmp_binding(thread);
     }
   }
 

@@ -1,8 +1,10 @@
 #include "src/platform/usable_cpus.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 
 #include <climits>
+#include <cstdlib>
 #include <thread>
 
 #include "src/text.h"
@@ -68,11 +70,44 @@ int cpus_of_mount(const std::string& root, std::string_view mount, std::string_v
   return cpus;
 }
 
+#ifdef __linux__
+struct CpuSet {
+  cpu_set_t bits[8];  // one is too small for a kernel that counts over 1024 CPUs
+};
+
+// With OMP_PROC_BIND, an OpenMP runtime binds the first thread to one place as it loads, and keeps
+// the others that the process had in its list of places. Adds those, and gives whether there are
+// any.
+bool add_openmp_places(CpuSet& cpus) {
+  const auto count = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_places"));
+  const auto size_of =
+      reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "omp_get_place_num_procs"));
+  const auto list =
+      reinterpret_cast<void (*)(int, int*)>(dlsym(RTLD_DEFAULT, "omp_get_place_proc_ids"));
+  if (count == nullptr || size_of == nullptr || list == nullptr) return false;
+  int numbers[1024];
+  for (int place = 0; place < count(); ++place) {
+    if (size_of(place) > std::ssize(numbers)) continue;
+    list(place, numbers);
+    for (int i = 0; i < size_of(place); ++i) CPU_SET_S(numbers[i], sizeof cpus.bits, cpus.bits);
+  }
+  return count() > 0;
+}
+
+// Asking would make some runtimes start, and bind this thread, so it is done only if they are to.
+bool is_openmp_binding() {
+  return std::getenv("OMP_PROC_BIND") != nullptr || std::getenv("OMP_PLACES") != nullptr ||
+         std::getenv("GOMP_CPU_AFFINITY") != nullptr;
+}
+#endif
+
 int allowed_cpus() {
 #ifdef __linux__
-  cpu_set_t allowed[8];  // one is too small for a kernel that counts over 1024 CPUs
-  if (sched_getaffinity(0, sizeof allowed, allowed) == 0)
-    return CPU_COUNT_S(sizeof allowed, allowed);
+  CpuSet allowed;
+  if (sched_getaffinity(0, sizeof allowed.bits, allowed.bits) == 0) {
+    if (is_openmp_binding()) add_openmp_places(allowed);
+    return CPU_COUNT_S(sizeof allowed.bits, allowed.bits);
+  }
 #endif
   return std::max(int(std::thread::hardware_concurrency()), 1);
 }
@@ -87,6 +122,15 @@ int cgroup_cpus(const std::string& root) {
     cpus = std::min(cpus, cpus_of_mount(root, take(rest, '\n'), groups));
   }
   return cpus;
+}
+
+void free_from_openmp_binding([[maybe_unused]] pthread_t thread) {
+#ifdef __linux__
+  CpuSet places = {};
+  if (is_openmp_binding() && add_openmp_places(places)) {
+    pthread_setaffinity_np(thread, sizeof places.bits, places.bits);
+  }
+#endif
 }
 
 int usable_cpus() { return std::min(allowed_cpus(), cgroup_cpus()); }
