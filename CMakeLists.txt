@@ -22,6 +22,8 @@ endif()
 option(LOWBIT_ONEDNN "Build the oneDNN module, if oneDNN is found" ${PROJECT_IS_TOP_LEVEL})
 option(LOWBIT_CUDA "Build the CUDA module, if nvcc is found" ${wants_cuda})
 option(LOWBIT_ROCM "Build the ROCm module, if HIP and a clang for it are found" ${wants_rocm})
+option(LOWBIT_CHECKPOINT "Build the library that opens checkpoints, if nlohmann_json is found"
+  ${PROJECT_IS_TOP_LEVEL})
 option(LOWBIT_FEW_READERS "For checks: compile GPU kernels for one format of each kind" OFF)
 option(LOWBIT_GPU_CHECK "Build the programs that check and time a real GPU" OFF)
 set(LOWBIT_WITHOUT_ISAS "" CACHE STRING
@@ -64,6 +66,7 @@ lowbit_add_objects(lowbit_baseline
   src/api/grouped_matmul.cpp
   src/api/lookup.cpp
   src/api/matmul.cpp
+  src/api/openmp.cpp
   src/api/quantize.cpp
   src/api/quantize_options.cpp
   src/api/selftest.cpp
@@ -101,6 +104,9 @@ include(cmake/install.cmake)
 include(cmake/modules.cmake)
 include(cmake/gpu.cmake)
 
+if(LOWBIT_CHECKPOINT)
+  add_subdirectory(bindings/checkpoint)
+endif()
 if(LOWBIT_GGML_ROOT)
   add_subdirectory(bindings/ggml)
 endif()

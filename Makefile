@@ -61,7 +61,7 @@ freeze: dev upstream
 	LOWBIT_MODULE_PATH=build/dev/tests/simt/sm_89 $(UPSTREAM)/bin/python tests/compat/freeze.py build/dev
 
 tools:
-	@$(NEED) g++ cmake ninja-build python3 python3-venv ca-certificates
+	@$(NEED) g++ cmake ninja-build python3 python3-venv ca-certificates nlohmann-json3-dev
 
 $(VENV)/installed: requirements-dev.txt | tools
 	$(PYTHON) -m venv $(VENV)

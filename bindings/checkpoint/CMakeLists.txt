@@ -1,0 +1,27 @@
+# liblowbit_checkpoint.so, which opens checkpoints from C.
+find_package(nlohmann_json 3.10 QUIET)
+if(NOT nlohmann_json_FOUND)
+  message(STATUS "nlohmann_json was not found, so liblowbit_checkpoint is left out")
+  return()
+endif()
+
+add_library(lowbit_checkpoint SHARED checkpoint.cpp safetensors_file.cpp)
+add_library(lowbit::checkpoint ALIAS lowbit_checkpoint)
+target_include_directories(lowbit_checkpoint PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(lowbit_checkpoint PUBLIC lowbit
+  PRIVATE $<BUILD_INTERFACE:lowbit_options> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_compile_options(lowbit_checkpoint PRIVATE -fexceptions)
+set_target_properties(lowbit_checkpoint PROPERTIES
+  EXPORT_NAME checkpoint CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  INSTALL_RPATH "$ORIGIN" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(SKBUILD)
+  install(TARGETS lowbit_checkpoint LIBRARY DESTINATION lowbit)
+  install(FILES include/lowbit/checkpoint.h DESTINATION lowbit/include/lowbit)
+else()
+  set_target_properties(lowbit_checkpoint PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  install(TARGETS lowbit_checkpoint EXPORT lowbit)
+  install(FILES include/lowbit/checkpoint.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lowbit)
+endif()
