@@ -13,7 +13,8 @@ from tabulate import tabulate
 
 import lowbit
 from lowbit._arrays import Array
-from lowbit.cli.models import open_model, why_not_a_matrix
+from lowbit._models import open_model
+from lowbit.cli.quantize import why_not_a_matrix
 
 MODELS = ("distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2")
 MATCHES = (
@@ -61,8 +62,12 @@ def main() -> None:
     lowbit.set_num_threads(1)
     headers = ("format", "search", "ggml", "tensors", "error", "ns a weight", "ggml's")
     for model in MODELS:
-        entries = open_model(model).entries.values()
-        matrices = [np.array(e.read(), np.float32) for e in entries if not why_not_a_matrix(e.kind)]
+        entries = open_model(model).entries.items()
+        matrices = [
+            np.array(e.read(), np.float32)
+            for name, e in entries
+            if not why_not_a_matrix(name, e.kind)
+        ]
         rows = [compare(matrices, *match) for match in MATCHES]
         print(f"\n{model}\n")
         print(tabulate(rows, headers, "github", floatfmt=("", "", "", "", "+.1%", ".1f", ".1f")))

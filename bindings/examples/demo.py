@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 from tabulate import tabulate
 
 import lowbit
-from lowbit.cli.models import MODEL_HELP, open_model, why_not_a_matrix
+from lowbit._models import open_model
+from lowbit.cli.arguments import MODEL_HELP
+from lowbit.cli.quantize import why_not_a_matrix
 
 Array = NDArray[Any]
 Row = dict[str, object]
@@ -59,7 +61,11 @@ def built_in_weights() -> tuple[Weights, Weights]:
 def model_weights(model: str) -> tuple[Weights, Weights]:
     """The largest linear layer and the largest embedding table; either stands in for the other."""
     entries = open_model(model).entries
-    matrices = [name for name, entry in entries.items() if why_not_a_matrix(entry.kind) is None]
+    matrices = [
+        name
+        for name, entry in entries.items()
+        if len(entry.kind.shape) == 2 and why_not_a_matrix(name, entry.kind) is None
+    ]
     if not matrices:
         raise lowbit.Error("it has no f32, f16 or bf16 matrix")
     tables = [name for name in matrices if any(word in name for word in EMBEDDING_WORDS)]

@@ -80,7 +80,7 @@ def test_a_refused_save_leaves_the_older_file(path):
 @pytest.mark.parametrize(
     ("cause", "version", "change"),
     [
-        ("file version 2, but", "2", {}),
+        ("file version 3, but", "3", {}),
         ("unknown format", "1", {"format": "int9"}),
         ("wrong size", "1", {"shape": [2, 32]}),
         ("lacks 'w/scales'", "1", {"format": "mxfp4", "shape": [17, 0]}),
@@ -95,3 +95,26 @@ def test_metadata_that_does_not_fit_is_refused(path, cause, version, change):
     )
     with pytest.raises(lowbit.Error, match=cause):
         lowbit.load(path)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_type_that_values_had_survives_saving_and_loading(path, dtype):
+    values = normal(4, 64).astype(getattr(ml_dtypes, dtype, dtype))
+    lowbit.save(path, {"w": lowbit.quantize(values, "int4")})
+    lowbit.save(path, lowbit.load(path))
+    with safe_open(path, "np") as file:
+        assert json.loads(file.metadata()["lowbit.tensors"])["w"]["dtype"] == dtype
+
+
+def test_bad_arguments_get_lowbits_own_error(path):
+    for cause, arguments in {
+        "metadata must map": (path, {}, ["note"]),
+        "must map strings": (path, {}, {"note": "\ud800"}),
+        "must map names": (path, {"\ud800": np.ones(1)}),
+        "null character": ("a\0b", {}),
+        "cannot end in .gguf": (path.with_suffix(".gguf"), {}),
+        "names a folder": (f"{path.parent}/new/", {}),
+    }.items():
+        with pytest.raises(lowbit.Error, match=cause):
+            lowbit.save(*arguments)
+    assert not list(path.parent.iterdir())

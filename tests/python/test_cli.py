@@ -12,8 +12,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import lowbit
+from commands import assert_refused, output_of
 from helpers import assert_product, assert_same_bits, assert_same_planes, normal
-from lowbit.cli.models import GGUF_FORMATS
+from lowbit._models.gguf_files import GGUF_FORMATS
 
 WEIGHTS = {
     "a.weight": normal(48, 256),
@@ -22,24 +23,6 @@ WEIGHTS = {
     "a.bias": normal(48),
     "positions": np.arange(6).reshape(2, 3),
 }
-
-
-def command(*arguments, **options):
-    words = [sys.executable, "-m", "lowbit", *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, check=False, **options)
-
-
-def output_of(*arguments):
-    result = command(*arguments)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def assert_refused(cause, *arguments, **options):
-    result = command(*arguments, **options)
-    assert result.returncode == 1
-    assert cause in result.stderr
-    assert result.stderr.count("\n") == 1
 
 
 @pytest.fixture
@@ -107,10 +90,9 @@ def test_compare_gives_true_sizes_and_errors_and_says_what_it_skipped(sharded, t
 
 def test_compare_reads_gguf(gguf_file):
     table = output_of("compare", gguf_file)
-    assert "lowbit does not read the type TQ1_0" in table
     rows = [line.split() for line in table.splitlines() if "%" in line]
     assert {row[0].split(":")[0] for row in rows} == set(lowbit.formats())
-    assert {int(row[1]) for row in rows} == {len(GGUF_FORMATS) + 1}
+    assert {int(row[1]) for row in rows} == {len(GGUF_FORMATS) + 2}
 
 
 def test_ggufs_nvfp4_is_not_taken_for_torchaos():
@@ -136,7 +118,7 @@ def test_quantize_and_dequantize_keep_every_tensor(sharded, tmp_path):
     assert plain.stat().st_mode == (sharded / "model.safetensors.index.json").stat().st_mode
 
 
-def test_a_failed_run_leaves_the_input_and_the_older_output(tmp_path, gguf_file):
+def test_a_failed_run_leaves_the_input_and_the_older_output(tmp_path):
     source, output = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
     save_file({"a": normal(64, 512), "z": np.full((2, 32), np.nan, np.float32)}, source)
     output.write_bytes(b"older")
@@ -144,7 +126,6 @@ def test_a_failed_run_leaves_the_input_and_the_older_output(tmp_path, gguf_file)
     assert_refused("z: quantize: x[0, 0] is NaN", "quantize", source, output)
     assert_refused("is the input", "quantize", source, source)
     assert_refused("unknown format", "quantize", source, output, "--format", "int9")
-    assert_refused("TQ1_0 would be lost", "dequantize", gguf_file, output)
 
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
@@ -169,9 +150,6 @@ def test_a_bad_file_gets_one_line(sharded, gguf_file):
     assert_refused("no such file", "compare", shard)
 
     whole = gguf_file.read_bytes()
-    type_at = whole.index(b"Q4_0") + 4 + 4 + 2 * 8
-    gguf_file.write_bytes(whole[:type_at] + bytes([200]) + whole[type_at + 1 :])
-    assert_refused("unknown type 200", "compare", gguf_file)
     for size in (30, len(whole) - 500):
         gguf_file.write_bytes(whole[:size])
         assert_refused("is truncated", "compare", gguf_file)

@@ -62,7 +62,11 @@ def test_the_manuals_python_runs(page, code, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "code", "compiler"),
     [
-        *((*example, ("cc", "-std=c99", "-xc")) for example in manual.examples("c")),
+        *(
+            (page, code, ("cc", "-std=c99", "-xc"))
+            for page, code in manual.examples("c")
+            if page.name != "checkpoints.md"  # which needs a file; test_from_c.py runs it
+        ),
         *((*example, ("c++", "-std=c++17", "-xc++")) for example in manual.examples("cpp")),
     ],
     ids=manual.name_of,

@@ -17,6 +17,7 @@ from lowbit._devices import device_count
 from lowbit._embedding import embedding, embedding_bag
 from lowbit._grouped import grouped_matmul
 from lowbit._matmul import matmul, prepack
+from lowbit._paths import get_include, get_library
 from lowbit._quantize import convert, dequantize, quantize
 from lowbit._streams import stream
 from lowbit._tensor import Tensor, formats, to_device, wrap
@@ -34,6 +35,8 @@ __all__ = [
     "embedding",
     "embedding_bag",
     "formats",
+    "get_include",
+    "get_library",
     "get_num_threads",
     "grouped_matmul",
     "kernels",

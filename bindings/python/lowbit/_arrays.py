@@ -163,6 +163,8 @@ class Output:
         self, shape: tuple[int, ...], dtype: DTypeLike | None, out: object, device: Device
     ) -> None:
         wanted = _float_dtype("float32" if dtype is None else dtype)
+        if getattr(out, "is_neg", bool)():
+            raise Error("out is a negated view, which cannot be written in place")
         array = allocate(shape, wanted, device) if out is None else as_array("out", out, device)
         self.array: Any = array
         if wanted == BFLOAT16 and array.dtype == np.uint16:

@@ -2,90 +2,93 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+import warnings
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from lowbit import _abi, _arrays, _tensor
+from lowbit import _abi, _arrays, _shards, _tensor
 from lowbit._abi import Error
 from lowbit._arrays import Array
+from lowbit._entries import FLOATS, Entry, Quantized
 from lowbit._files import replacing
-from lowbit._safetensors import File, Spec, map_bytes
+from lowbit._safetensors import File, Spec
 from lowbit._tensor import Tensor
 
-VERSION = "1"
+VERSIONS = ("1", "2")
 VERSION_KEY = "lowbit.version"
 TENSORS_KEY = "lowbit.tensors"
-FLOATS = ("float32", "float16", "bfloat16")
+# A tensor with a column order is stored under two names, so that nobody takes it for the plain one.
+PERMUTED, COLUMN_ORDER = "/permuted", "/column_order"
+_OTHER_CONTAINERS = (".gguf", ".json", ".npy", ".npz", ".onnx", ".pt", ".pth")
 
 
-@dataclass(frozen=True)
-class Quantized:
-    """What a file says of a quantized tensor."""
-
-    format: str
-    shape: tuple[int, int]
-    has_tensor_scale: bool = False
-    dtype: str = "float32"  # that its values had
-
-    def planes(self) -> dict[str, Spec]:
-        specs = _tensor.plane_specs(self.format, self.shape, self.has_tensor_scale)
-        return {plane: Spec(*spec) for plane, spec in specs.items()}
+def _wrap(files: Mapping[str, File], name: str, kind: Quantized) -> Tensor:
+    planes = {plane: files[f"{name}/{plane}"].array(f"{name}/{plane}") for plane in kind.planes()}
+    tensor = _tensor.wrap(kind.format, kind.matrix_shape, **planes)
+    tensor._origin = kind
+    return tensor
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A tensor of either kind, not yet read."""
+def _kind_of(name: str, said: Mapping[str, Any], files: Mapping[str, File]) -> Quantized:
+    kind = Quantized(
+        said["format"],
+        tuple(said["shape"]),
+        f"{name}/tensor_scale" in files,
+        said["dtype"],
+        said.get("transposed", False),
+    )
+    has_sizes = all(isinstance(size, int) and size >= 0 for size in kind.shape)
+    has_axes = len(kind.shape) > kind.is_transposed
+    if kind.dtype not in FLOATS or name in files or not has_sizes or not has_axes:
+        raise ValueError(f"the entry of {name} is wrong")
+    for plane, spec in kind.planes().items():
+        key = f"{name}/{plane}"
+        if files[key].specs[key].nbytes != spec.nbytes:
+            raise ValueError(f"{key} has the wrong size for {kind.format}")
+    return kind
 
-    kind: Spec | Quantized
-    read: Callable[[], Array | Tensor]
 
-
-def _wrap(file: File, whole: Array | None, name: str, kind: Quantized) -> Tensor:
-    planes = {plane: file.array(f"{name}/{plane}", whole) for plane in kind.planes()}
-    return _tensor.wrap(kind.format, kind.shape, **planes)
-
-
-def _quantized_in(file: File) -> dict[str, Quantized]:
+def _quantized_in(file: File, files: Mapping[str, File]) -> dict[str, Quantized]:
     version = file.metadata.get(VERSION_KEY)
     if version is None and TENSORS_KEY not in file.metadata:
         return {}
-    if version != VERSION:
-        message = f"{file.path} has file version {version}, but this release reads {VERSION}"
+    if version not in VERSIONS:
+        message = f"{file.path} has file version {version}, but this release reads 1 and 2"
         raise Error(message, "LOWBIT_UNSUPPORTED")
-    found = {}
     try:
-        for name, said in json.loads(file.metadata[TENSORS_KEY]).items():
-            scaled = f"{name}/tensor_scale" in file.specs
-            kind = found[name] = Quantized(
-                said["format"], tuple(said["shape"]), scaled, said["dtype"]
-            )
-            if kind.dtype not in FLOATS or name in file.specs:
-                raise ValueError(f"the entry of {name} is wrong")
-            for plane, spec in kind.planes().items():
-                if file.specs[f"{name}/{plane}"].nbytes != spec.nbytes:
-                    raise ValueError(f"{name}/{plane} has the wrong size for {kind.format}")
+        listed = json.loads(file.metadata[TENSORS_KEY])
+        return {name: _kind_of(name, said, files) for name, said in listed.items()}
     except KeyError as missing:
-        raise Error(f"{file.path} is damaged: it lacks {missing}") from None
-    except (AttributeError, Error, TypeError, ValueError) as refusal:
+        raise Error(
+            f"{file.path} is damaged, or is one of several shards: it lacks {missing}"
+        ) from None
+    except (AttributeError, Error, RecursionError, TypeError, ValueError) as refusal:
         raise Error(f"{file.path} has metadata that cannot be used: {refusal}") from None
-    return found
 
 
-def entries_of(file: File, whole: Array | None = None) -> dict[str, Entry]:
-    quantized = _quantized_in(file)
-    planes = {f"{name}/{plane}" for name, kind in quantized.items() for plane in kind.planes()}
+def entries_of(shards: Sequence[File]) -> dict[str, Entry]:
+    """A tensor's planes may lie in different shards."""
+    files: dict[str, File] = {}
+    for file in shards:
+        for name in file.specs:
+            if files.setdefault(name, file) is not file:
+                paths = f"{files[name].path} and {file.path}"
+                raise Error(f"{name} is in both {paths}; name the one to use")
+    # save_pretrained gives every shard the same list.
+    distinct = {tuple(map(file.metadata.get, (VERSION_KEY, TENSORS_KEY))): file for file in shards}
     entries = {
-        name: Entry(spec, partial(file.array, name, whole))
-        for name, spec in file.specs.items()
-        if name not in planes
+        name: Entry(file.specs[name], partial(file.array, name)) for name, file in files.items()
     }
-    for name, kind in quantized.items():
-        entries[name] = Entry(kind, partial(_wrap, file, whole, name, kind))
+    for file in distinct.values():
+        for name, kind in _quantized_in(file, files).items():
+            entries[name] = Entry(kind, partial(_wrap, files, name, kind))
+            for plane in kind.planes():
+                entries.pop(f"{name}/{plane}", None)
     return dict(sorted(entries.items()))
 
 
@@ -93,38 +96,69 @@ def own_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
     return {key: text for key, text in metadata.items() if key not in (VERSION_KEY, TENSORS_KEY)}
 
 
-@contextmanager
-def writing(
-    path: Path, kinds: Mapping[str, Spec | Quantized], metadata: Mapping[str, str]
-) -> Iterator[Callable[[str, Array | Tensor], None]]:
-    """Gives a function to call with each tensor. The file appears when the block ends well."""
-    specs = {name: kind for name, kind in kinds.items() if isinstance(kind, Spec)}
-    said = {}
+def metadata_for(kinds: Mapping[str, Spec | Quantized]) -> dict[str, str]:
+    """It names the oldest version that can hold them."""
+    said: dict[str, dict[str, object]] = {}
+    version = VERSIONS[0]
     for name, kind in kinds.items():
         if isinstance(kind, Quantized):
             said[name] = {"format": kind.format, "shape": kind.shape, "dtype": kind.dtype}
-            if taken := [f"{name}/{p}" for p in _abi.PLANE_ROLES if f"{name}/{p}" in kinds]:
-                raise Error(f"the name {taken[0]} is needed for a plane of {name}")
-            specs.update({f"{name}/{plane}": spec for plane, spec in kind.planes().items()})
-    if "__metadata__" in specs:
-        raise Error("safetensors keeps the name __metadata__ for itself")
-    ours = {VERSION_KEY: VERSION, TENSORS_KEY: json.dumps(said)}
-    with replacing(path) as draft:
-        file = File.create(draft, specs, {**own_metadata(metadata), **ours})
+            if kind.is_transposed:
+                said[name]["transposed"] = True
+            if kind.is_transposed or len(kind.shape) != 2:
+                version = VERSIONS[1]
+    return {VERSION_KEY: version, TENSORS_KEY: json.dumps(said)}
 
-        def put(name: str, value: Array | Tensor) -> None:
-            if not isinstance(value, Tensor):
-                return file.fill(name, value)
-            for plane, array in _tensor.planes_of(value.to("cpu")).items():
-                file.fill(f"{name}/{plane}", array)
 
-        yield put
+class Writer:
+    """Lays out an empty file, and then fills it a tensor at a time, in any order."""
+
+    def __init__(
+        self, draft: Path, kinds: Mapping[str, Spec | Quantized], metadata: Mapping[str, str]
+    ) -> None:
+        specs = {name: kind for name, kind in kinds.items() if isinstance(kind, Spec)}
+        for name, kind in kinds.items():
+            if isinstance(kind, Quantized):
+                if taken := [f"{name}/{p}" for p in _abi.PLANE_ROLES if f"{name}/{p}" in kinds]:
+                    raise Error(f"the name {taken[0]} is needed for a plane of {name}")
+                specs.update({f"{name}/{plane}": spec for plane, spec in kind.planes().items()})
+        if "__metadata__" in specs:
+            raise Error("safetensors keeps the name __metadata__ for itself")
+        self.file = File.create(draft, specs, {**own_metadata(metadata), **metadata_for(kinds)})
+
+    def put(self, name: str, value: Array | Tensor) -> None:
+        if not isinstance(value, Tensor):
+            return self.file.fill(name, value)
+        for plane, array in _tensor.planes_of(value.to("cpu")).items():
+            self.file.fill(f"{name}/{plane}", array)
+
+
+def check_name(path: Path) -> None:
+    if path.suffix.lower() in _OTHER_CONTAINERS:
+        raise Error(f"{path} would be a safetensors file, so its name cannot end in {path.suffix}")
 
 
 def _path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"the path is a {type(path).__name__}, but must be a str or a Path")
+    if "\0" in os.fspath(path):
+        raise Error(f"the path {path!r} has a null character")
     return Path(path)
+
+
+def _is_text(value: object) -> bool:
+    """Half of a surrogate pair has no UTF-8."""
+    return isinstance(value, str) and value == value.encode(errors="replace").decode()
+
+
+def _kind_and_value(name: str, value: object) -> tuple[Spec | Quantized, Array | Tensor]:
+    if not isinstance(value, Tensor):
+        array = _tensor.to_device(_arrays.as_array(name, value), "cpu")
+        return Spec.of(name, array, source=value), array
+    if value.prepacked:
+        raise Error(f"{name} is prepacked, and lives in memory only; save its source")
+    kind = Quantized(value.format, value.shape, _tensor.has_tensor_scale(value))
+    return value._origin or dataclasses.replace(kind, dtype=value._source_dtype), value
 
 
 def save(
@@ -137,31 +171,40 @@ def save(
     The file appears whole or not at all, so an older one survives a failure.
     """
     target = _path(path)
-    if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
+    check_name(target)
+    if os.fspath(path).endswith(os.sep):
+        raise Error(f"{path} names a folder, but must name a file")
+    if not isinstance(tensors, Mapping) or not all(map(_is_text, tensors)):
         raise Error("tensors must map names to tensors or arrays")
-    if not all(isinstance(text, str) for item in (metadata or {}).items() for text in item):
+    metadata = metadata or {}
+    if not isinstance(metadata, Mapping) or not all(map(_is_text, [*metadata, *metadata.values()])):
         raise Error("metadata must map strings to strings")
-    values: dict[str, Array | Tensor] = {}
-    kinds: dict[str, Spec | Quantized] = {}
-    for name, value in tensors.items():
-        if isinstance(value, Tensor):
-            if value.prepacked:
-                raise Error(f"{name} is prepacked, and lives in memory only; save its source")
-            values[name] = value
-            kinds[name] = Quantized(value.format, value.shape, _tensor.has_tensor_scale(value))
-        else:
-            values[name] = array = _tensor.to_device(_arrays.as_array(name, value), "cpu")
-            kinds[name] = Spec.of(name, array)
+    checked = {name: _kind_and_value(name, value) for name, value in tensors.items()}
     try:
-        with writing(target, kinds, metadata or {}) as put:
-            for name, checked in values.items():
-                put(name, checked)
+        with replacing(target) as draft:
+            writer = Writer(draft, {name: kind for name, (kind, _) in checked.items()}, metadata)
+            for name, (_, value) in checked.items():
+                writer.put(name, value)
     except OSError as refusal:
         raise Error(f"{target} cannot be written: {refusal.strerror or refusal}") from refusal
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Array | Tensor]:
-    """Maps a safetensors file into memory, read-only. Nothing is read until it is used."""
-    file = File(_path(path))
-    whole = map_bytes(file.path, 0, file.path.stat().st_size)
-    return {name: entry.read() for name, entry in entries_of(file, whole).items()}
+    """Maps a safetensors file, an index's shards or a model's folder into memory, read-only.
+
+    Nothing is read until it is used. A quantized tensor comes as its matrix, with a row for each
+    output, and with its experts one after another.
+    """
+    source = _path(path)
+    entrances = _shards.entrances_of(source) if source.is_dir() else [source]
+    if not entrances:
+        raise Error(f"{source} has no safetensors file")
+    files = _shards.open_files(entrances)
+    for file in files:
+        file.map_whole()
+    entries = entries_of(files)
+    narrow = [n for n, e in entries.items() if isinstance(e.kind, Spec) and e.kind.is_under_a_byte]
+    if narrow:
+        message = f"left out, since no array has elements of under 8 bits: {', '.join(narrow)}"
+        warnings.warn(message, stacklevel=2)
+    return {name: entry.read() for name, entry in entries.items() if name not in narrow}

@@ -126,8 +126,11 @@ def _contents(capsule: object) -> tuple[_DLTensor, bool]:
 def view(name: str, source: object, bfloat16: np.dtype[Any]) -> tuple[NDArray[Any], Device]:
     """Types that NumPy lacks come as unsigned integers, except that bf16 comes as `bfloat16`."""
     try:
+        # PyTorch keeps a view's negation or conjugation as a flag, which DLPack would drop.
+        for resolve in ("resolve_conj", "resolve_neg"):
+            source = getattr(source, resolve)() if hasattr(source, resolve) else source
         capsule = _capsule_of(name, source)
-    except (BufferError, RuntimeError) as refusal:
+    except (BufferError, RuntimeError, ValueError) as refusal:
         raise Error(f"{name} cannot be shared through DLPack: {refusal}") from refusal
     tensor, read_only = _contents(capsule)
     device = _device(name, tensor.device_type, tensor.device_id)

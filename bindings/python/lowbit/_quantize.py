@@ -87,6 +87,8 @@ def quantize(
         row_list = _arrays.as_list(_arrays.index_input("rows", rows, device))
         args.rows = _arrays.dense(row_list)
     _context.run(device, args)
+    if out is None:
+        tensor._source_dtype = "bfloat16" if array.dtype == _arrays.BFLOAT16 else array.dtype.name
     return tensor
 
 
@@ -123,4 +125,6 @@ def convert(
         search=_abi.constant("search", search, SEARCHES),
     )
     _context.run(device, args)
+    if out is None:
+        tensor._source_dtype = q._source_dtype if q._origin is None else q._origin.dtype
     return tensor

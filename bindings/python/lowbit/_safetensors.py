@@ -1,12 +1,14 @@
 """safetensors files, mapped and filled a tensor at a time.
 
-The package reads and writes the headers. It would copy every tensor in reading, and want them all
-at once in writing, so the bytes are reached here: the format has them end to end, up to the end of
-the file.
+The package reads and checks each header. It would copy every tensor in reading, so the bytes are
+reached here: the format has them end to end, up to the end of the file. Its writer wants all the
+tensors at once, and leaves a hidden file behind if the process is killed, so a new file's header is
+written here too, and then read back through the package.
 """
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,8 +39,12 @@ TYPES = {
     "F8_E5M2": ("float8_e5m2", 8),
     "F8_E5M2FNUZ": ("float8_e5m2fnuz", 8),
     "F8_E8M0": ("float8_e8m0fnu", 8),
+    "F4": ("float4_e2m1fn", 4),
+    "F6_E2M3": ("float6_e2m3fn", 6),
+    "F6_E3M2": ("float6_e3m2fn", 6),
 }
 _BITS = dict(TYPES.values())
+CODES = {name: code for code, (name, _) in TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -47,8 +53,14 @@ class Spec:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, name: str, array: Array) -> Spec:
-        if array.dtype.name not in _BITS or not array.dtype.isnative:
+    def of(cls, name: str, array: Array, source: object = None) -> Spec:
+        """`source` is what the array views. It knows a type that NumPy shows as plain integers."""
+        own_name = str(getattr(source, "dtype", "")).rpartition(".")[2]
+        if _BITS.get(own_name) == 8 * array.itemsize and array.dtype.kind == "u":
+            return cls(own_name, array.shape)
+        if own_name == "float4_e2m1fn_x2" and array.ndim > 0:
+            return cls("float4_e2m1fn", (*array.shape[:-1], 2 * array.shape[-1]))
+        if _BITS.get(array.dtype.name) != 8 * array.itemsize or not array.dtype.isnative:
             raise Error(f"{name} has dtype {array.dtype}, which safetensors does not hold")
         return cls(array.dtype.name, array.shape)
 
@@ -56,8 +68,15 @@ class Spec:
     def nbytes(self) -> int:
         return math.prod(self.shape) * _BITS[self.dtype] // 8
 
+    @property
+    def is_under_a_byte(self) -> bool:
+        return _BITS[self.dtype] < 8
+
     def view(self, raw: Array) -> Array:
-        """A type that NumPy lacks comes as unsigned integers, unless ml_dtypes has it."""
+        """A type that NumPy lacks comes as unsigned integers, unless ml_dtypes has it. Elements of
+        under a byte stay a list of bytes."""
+        if self.is_under_a_byte:
+            return raw
         is_exotic = self.dtype == "bfloat16" or self.dtype.startswith("float8")
         stand_in = f"uint{_BITS[self.dtype]}"
         dtype = getattr(ml_dtypes, self.dtype, stand_in) if is_exotic else self.dtype
@@ -71,13 +90,13 @@ def _package() -> ModuleType:
         raise Error(
             "files need safetensors; install 'lowbit[files]'", "LOWBIT_UNSUPPORTED"
         ) from None
-    if not hasattr(safetensors, "TensorSpec"):
-        raise Error("files need safetensors 0.8 or later", "LOWBIT_UNSUPPORTED")
     return safetensors
 
 
 def opening_of(path: Path) -> bytes:
     """A file's first bytes. Refuses what is no file of weights at all."""
+    if path.exists() and not path.is_file():
+        raise Error(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
     try:
         with path.open("rb") as file:
             opening = file.read(64)
@@ -102,6 +121,7 @@ class File:
         package = _package()
         opening_of(path)
         self.path = path
+        self._whole: Array | None = None
         self.specs: dict[str, Spec] = {}
         try:
             with package.safe_open(path, "np") as file:
@@ -126,22 +146,18 @@ class File:
 
     @classmethod
     def create(cls, path: Path, specs: Mapping[str, Spec], metadata: Mapping[str, str]) -> File:
-        """Writes tensors of zeros, for `fill` to replace."""
-        package = _package()
-        # Pages of zeros that are only read take no memory.
-        zeros = np.zeros(max((spec.nbytes for spec in specs.values()), default=0), np.uint8)
-        blanks = {
-            name: package.TensorSpec(
-                dtype=spec.dtype, shape=spec.shape, data_ptr=zeros.ctypes.data, data_len=spec.nbytes
-            )
-            for name, spec in specs.items()
-        }
-        mode = path.stat().st_mode
-        try:
-            package.serialize_file(blanks, path, dict(metadata))
-        except package.SafetensorError as refusal:
-            raise OSError(f"the output cannot be written: {refusal}") from None
-        path.chmod(mode)  # the package makes a file that only its owner can read
+        """Fills an empty file with tensors of zeros, for `fill` to replace."""
+        header: dict[str, object] = {"__metadata__": dict(metadata)}
+        end = 0
+        # The widest elements come first, so that every tensor is aligned.
+        for name, spec in sorted(specs.items(), key=lambda item: -_BITS[item[1].dtype]):
+            span = (end, end := end + spec.nbytes)
+            header[name] = {"dtype": CODES[spec.dtype], "shape": spec.shape, "data_offsets": span}
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        with path.open("wb") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            file.truncate(file.tell() + end)
         return cls(path)
 
     def fill(self, name: str, array: Array) -> None:
@@ -152,9 +168,12 @@ class File:
             file.seek(self.offsets[name])
             file.write(raw.data)
 
-    def array(self, name: str, whole: Array | None = None) -> Array:
-        """From `whole`, a map of the file, or else with a map of its own."""
+    def map_whole(self) -> None:
+        """From now on, arrays share one map. Otherwise each has its own, which goes with it."""
+        self._whole = map_bytes(self.path, 0, self.path.stat().st_size)
+
+    def array(self, name: str) -> Array:
         spec, offset = self.specs[name], self.offsets[name]
-        if whole is None:
+        if self._whole is None:
             return spec.view(map_bytes(self.path, offset, spec.nbytes))
-        return spec.view(whole[offset : offset + spec.nbytes])
+        return spec.view(self._whole[offset : offset + spec.nbytes])

@@ -7,7 +7,7 @@ import functools
 import itertools
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from lowbit._abi import Error
 from lowbit._arrays import Buffer
 from lowbit._device_array import DeviceArray
 from lowbit._devices import CPU, Device
+
+if TYPE_CHECKING:
+    from lowbit._entries import Quantized
 
 
 def formats() -> list[str]:
@@ -26,6 +29,10 @@ def formats() -> list[str]:
 
 class Tensor:
     """A quantized matrix, made by `quantize`, `wrap` or `prepack`."""
+
+    # For `save` to write again: what a file said of it, or else the type that it was made from.
+    _origin: Quantized | None = None
+    _source_dtype = "float32"
 
     def __init__(
         self,
@@ -95,7 +102,9 @@ class Tensor:
         if self.prepacked:
             raise Error("a prepacked tensor cannot move; move its source")
         planes = {name: to_device(plane, device) for name, plane in self._planes.items()}
-        return wrap(self.format, self.shape, **planes)
+        moved = wrap(self.format, self.shape, **planes)
+        moved._origin, moved._source_dtype = self._origin, self._source_dtype
+        return moved
 
     def _plane(self, name: str) -> Any:
         # A view, so that nobody can resize the array that the handle points into.

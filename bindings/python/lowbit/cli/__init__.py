@@ -30,8 +30,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
-    # As an exception, so that a file that is half written is removed.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    # As exceptions, so that a draft is removed even where it has a name.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _frame: sys.exit(128 + number))
     try:
         options.run(options)
     except BrokenPipeError:

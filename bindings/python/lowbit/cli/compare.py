@@ -18,12 +18,14 @@ from tabulate import tabulate
 import lowbit
 from lowbit import _tensor
 from lowbit._arrays import Array
+from lowbit._entries import Entry, Quantized
 from lowbit._files import replacing
 from lowbit._matmul import usual_activations
+from lowbit._models.model import Model
 from lowbit._quantize import SEARCHES
-from lowbit.cli.models import MODEL_HELP, Model, open_model, why_not_a_matrix
-from lowbit.cli.quantize import quantize_weights, why_not_shape
-from lowbit.cli.rewrite import print_reasons, progress
+from lowbit.cli import arguments
+from lowbit.cli.listing import print_reasons, progress
+from lowbit.cli.quantize import quantize_weights, why_not_a_matrix, why_not_shape
 
 # The keys that people give these formats. The others are compared at their defaults.
 USUAL_KEYS = {
@@ -45,7 +47,7 @@ SLAB_VALUES = 1 << 18  # errors are summed a few rows at a time
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    arguments.add_model(parser)
     parser.add_argument("--format", action="append", help="may be repeated; default: every format")
     parser.add_argument("--search", choices=SEARCHES, help="for the integer formats")
     parser.add_argument("--json", action="store_true", help="print JSON, and not a table")
@@ -145,16 +147,21 @@ def _tally_for(label: str, search: str | None) -> Tally:
     return Tally(label, format, None if has_floats else search)
 
 
+def _matrix_of(entry: Entry) -> Array:
+    if isinstance(entry.kind, Quantized) and entry.kind.is_transposed:
+        return entry.values().swapaxes(-1, -2).reshape(entry.kind.matrix_shape)
+    return entry.values().reshape(-1, entry.kind.shape[-1])
+
+
 def _measure(model: Model, tallies: list[Tally]) -> dict[str, str]:
     """Gives the tensors that no format was tried on, each with the reason."""
-    reasons = {name: why_not_a_matrix(entry.kind) for name, entry in model.entries.items()}
+    reasons = {name: why_not_a_matrix(name, entry.kind) for name, entry in model.entries.items()}
     skipped = {**model.unreadable, **{name: why for name, why in reasons.items() if why}}
     wanted = {name: entry for name, entry in model.entries.items() if name not in skipped}
     weights = sum(math.prod(entry.kind.shape) for entry in wanted.values())
     with progress(weights * len(tallies)) as bar:
         for name, entry in wanted.items():
-            stored = entry.read()
-            values = lowbit.dequantize(stored) if isinstance(stored, lowbit.Tensor) else stored
+            values = _matrix_of(entry)
             signal = sum(_sum_of_squares(values[rows]) for rows in _slabs(values.shape))
             if not math.isfinite(signal):
                 skipped[name] = "has a NaN or an Inf"
@@ -208,7 +215,7 @@ def _plot(results: list[dict[str, Any]], title: str, path: Path, kind: str) -> N
 
 def _report(options: argparse.Namespace) -> list[dict[str, Any]]:
     tallies = [_tally_for(label, options.search) for label in options.format or FORMATS]
-    skipped = _measure(open_model(options.model), tallies)
+    skipped = _measure(arguments.model_of(options), tallies)
     results = [tally.result() for tally in tallies]
     if options.json:
         machine = {"device": lowbit.device_name(), "threads": lowbit.get_num_threads()}

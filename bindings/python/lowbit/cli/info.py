@@ -1,4 +1,4 @@
-"""List the devices and their kernels, and explain which one a matmul would get."""
+"""Describe a model. With none, list the devices and their kernels, and explain a matmul's."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from tabulate import tabulate
 import lowbit
 from lowbit import _abi, _context, _devices, _tensor
 from lowbit._matmul import ACTIVATIONS, usual_activations
+from lowbit.cli import arguments
+from lowbit.cli.describe import describe
 from lowbit.cli.tune import matrix_shape
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser, is_optional=True)
     parser.add_argument("--format", help="of the weights to explain; default: int4:group=32")
     parser.add_argument("--shape", type=matrix_shape, metavar="NxK", help="default: 4096x4096")
     parser.add_argument("--batch", type=int, default=1, metavar="M", help="default: %(default)s")
@@ -77,6 +80,8 @@ def _explain(options: argparse.Namespace) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.model is not None:
+        return describe(arguments.model_of(options))
     print(f"lowbit {lowbit.__version__}")
     _print_device("cpu")
     for kind in ("cuda", "rocm"):

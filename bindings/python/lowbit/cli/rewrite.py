@@ -3,65 +3,89 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import math
-import textwrap
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
-
-from tqdm import tqdm
+from typing import Literal
 
 import lowbit
 from lowbit._arrays import Array
-from lowbit._checkpoint import Quantized, writing
-from lowbit._safetensors import Spec
-from lowbit.cli.models import MODEL_HELP, Model
+from lowbit._entries import Entry
+from lowbit._models.model import Model
+from lowbit.cli import arguments, gguf_output, safetensors_output
+from lowbit.cli.listing import print_reasons, progress
 
 
-def add_paths(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
-    parser.add_argument("output", metavar="OUTPUT", type=Path, help="a safetensors file to write")
-
-
-def progress(weights: int) -> tqdm[NoReturn]:
-    return tqdm(total=weights, unit=" weights", unit_scale=True, leave=False, disable=None)
-
-
-def print_reasons(title: str, reasons: Mapping[str, str]) -> None:
-    """Lists tensors under the reason that each has."""
-    for reason in dict.fromkeys(reasons.values()):
-        names = [name for name, own in reasons.items() if own == reason]
-        print(f"{title} {len(names)} ({reason}):")
-        print(
-            textwrap.indent(
-                textwrap.fill(", ".join(names), 98, break_on_hyphens=False, break_long_words=False),
-                "  ",
-            )
-        )
-
-
-def rewrite(
-    model: Model,
-    output: Path,
-    changed: Mapping[str, Spec | Quantized],
-    change: Callable[[str, Array | lowbit.Tensor], Array | lowbit.Tensor],
-) -> None:
-    """Tensors that are not `changed` are copied."""
-    for name, reason in model.unreadable.items():
-        raise lowbit.Error(f"{name} would be lost: {reason}")
-    if output.exists() and any(output.samefile(file) for file in model.files):
-        raise lowbit.Error(f"{output} is the input, which would be lost; name another output")
-    kinds = {name: changed.get(name, entry.kind) for name, entry in model.entries.items()}
-    sizes = {name: math.prod(kind.shape) for name, kind in kinds.items()}
-    with writing(output, kinds, model.metadata) as put, progress(sum(sizes.values())) as bar:
-        for name, entry in model.entries.items():
-            try:
-                put(name, change(name, entry.read()) if name in changed else entry.read())
-            except lowbit.Error as refusal:
-                raise lowbit.Error(f"{name}: {refusal}", refusal.status) from None
-            bar.update(sizes[name])
-    before = sum(file.stat().st_size for file in model.files)
-    print(
-        f"Wrote {output}: {len(changed)} of {len(kinds)} tensors changed,"
-        f" {before / 1e6:.1f} MB to {output.stat().st_size / 1e6:.1f} MB."
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_model(parser)
+    parser.add_argument(
+        "output",
+        metavar="OUTPUT",
+        help="a folder, ending in /, that from_pretrained loads; or a GGUF or safetensors file",
     )
+    parser.add_argument(
+        "--shard-mb",
+        type=float,
+        default=5000,
+        metavar="MB",
+        help="the size at which a folder's weights are split; default: %(default)s",
+    )
+
+
+def container_of(output: str) -> Literal["folder", "gguf", "safetensors"]:
+    if output.endswith(os.sep) or Path(output).is_dir():
+        return "folder"
+    return "gguf" if output.lower().endswith(".gguf") else "safetensors"
+
+
+def rewrite(model: Model, options: argparse.Namespace, changed: Mapping[str, Entry]) -> None:
+    """Tensors that are not `changed` are copied."""
+    output, container = Path(options.output), container_of(options.output)
+    entries = {**model.entries, **changed}
+    if not entries:
+        raise lowbit.Error(f"{options.model} has no tensor that can be read")
+    inputs = [
+        *model.files,
+        *(p for name in ("config.json",) if (p := model.folder / name).exists()),
+    ]
+    if output.exists() and any(map(output.samefile, [*inputs, model.folder])):
+        raise lowbit.Error(f"{output} is the input, which would be lost; name another output")
+
+    with progress(sum(math.prod(entry.kind.shape) for entry in entries.values())) as bar:
+
+        def watched(name: str, entry: Entry) -> Entry:
+            def read() -> Array | lowbit.Tensor:
+                try:
+                    return entry.read()
+                except lowbit.Error as refusal:
+                    raise lowbit.Error(f"{name}: {refusal}", refusal.status) from None
+                finally:
+                    bar.update(math.prod(entry.kind.shape))
+
+            return dataclasses.replace(entry, read=read)
+
+        entries = {name: watched(name, entry) for name, entry in entries.items()}
+        try:
+            if container == "gguf":
+                written = gguf_output.write(output, model, entries, changed.keys())
+            elif container == "folder":
+                written = safetensors_output.write_folder(output, model, entries, options.shard_mb)
+            else:
+                written = safetensors_output.write_file(output, model, entries)
+        except OSError as refusal:
+            cause = refusal.strerror or refusal
+            raise lowbit.Error(f"{output} cannot be written: {cause}") from None
+
+    before, after = (sum(f.stat().st_size for f in files) / 1e6 for files in (model.files, written))
+    print(
+        f"Wrote {options.output}: {len(changed)} of {len(entries)} tensors changed,"
+        f" {before:.1f} MB to {after:.1f} MB."
+    )
+    print_reasons("Copied unread" if container == "gguf" else "Left out", model.unreadable)
+    print_reasons("Left out", model.unused)
+    if container == "gguf" and model.gguf is None:
+        print("llama.cpp cannot run it: only a GGUF input has the names and metadata for that.")
+    if container == "folder" and not model.config:
+        print("from_pretrained cannot load it, since the input has no config.json.")
