@@ -1,5 +1,6 @@
 """What each of test_sharded.py's two ranks runs."""
 
+import gc
 import os
 import sys
 import time
@@ -56,6 +57,27 @@ def check_refusals():
         tables(f"int{4 + RANK}")
 
 
+def check_a_subset_of_ranks():
+    groups = dist.distributed_c10d._world.pg_map
+    before = len(groups)
+    shard = lowbit.quantize(VALUES, "int4")
+    for member in (0, 1):
+        table = ShardedTable(shard if member == RANK else None, ranks=[member])
+        if member == RANK:
+            np.testing.assert_array_equal(table.embedding([7]), lowbit.embedding(shard, [7]))
+        else:
+            with pytest.raises(lowbit.Error, match=f"rank {RANK} is not among the table's ranks"):
+                table.embedding([7])
+    del table
+    _, everyones = tables("int4")
+    assert everyones.embedding([5]).shape == (1, COLS)
+    everyones.close()
+    with pytest.raises(lowbit.Error, match="is closed"):
+        everyones.embedding([5])
+    gc.collect()
+    assert len(groups) <= before
+
+
 def check_losing_a_rank():
     (_, first), (_, second) = tables("int4", timeout=2), tables("int4", timeout=600)
     dist.barrier()
@@ -67,7 +89,13 @@ def check_losing_a_rank():
             sharded.embedding([ROWS - 1])
 
 
-for check in (check_equal_results, check_bytes_sent, check_refusals, check_losing_a_rank):
+for check in (
+    check_equal_results,
+    check_bytes_sent,
+    check_refusals,
+    check_a_subset_of_ranks,
+    check_losing_a_rank,
+):
     check()
     sys.stdout.write(f"{check.__name__} passed on rank {RANK}\n")
     sys.stdout.flush()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -19,6 +20,12 @@ from lowbit._devices import CPU
 _REFUSED = -1  # in place of a count: this rank's own arguments were bad
 
 
+def _destroy(group: Any) -> None:
+    with suppress(ValueError):  # it went with the default group
+        if dist.is_initialized():
+            dist.destroy_process_group(group)
+
+
 class ShardedTable:
     """Each rank gives its own rows, and together in rank order they are the table.
 
@@ -28,10 +35,17 @@ class ShardedTable:
 
     Bad indices on one rank raise on all. A rank that is gone, or silent for `timeout` seconds,
     raises on the others, and the table cannot be used again.
+
+    With `ranks`, only those hold rows and look them up. The others must still make the table, as
+    they must any process group, and may give None for a shard.
     """
 
     def __init__(
-        self, shard: lowbit.Tensor, *, timeout: float = 60, ranks: Sequence[int] | None = None
+        self,
+        shard: lowbit.Tensor | None,
+        *,
+        timeout: float = 60,
+        ranks: Sequence[int] | None = None,
     ) -> None:
         if not dist.is_initialized():
             raise lowbit.Error(
@@ -40,9 +54,21 @@ class ShardedTable:
         self._lost: str | None = None
         # A group of its own, for the timeout, and so that others' collectives cannot interleave.
         with self._talking():
-            self._group = dist.new_group(ranks, timedelta(seconds=timeout), "gloo")
+            self._group: Any = dist.new_group(ranks, timedelta(seconds=timeout), "gloo")
         self._rank = dist.get_rank(self._group)
-        self._shard = shard
+        self._finalizer = weakref.finalize(self, _destroy, self._group)
+        self._finalizer.atexit = False
+        self._shard: Any = shard
+        if self._rank >= 0:
+            self._agree_on_shards()
+
+    def close(self) -> None:
+        """Frees the table's process group, as dropping the table does."""
+        self._finalizer()
+        self._group = None
+
+    def _agree_on_shards(self) -> None:
+        shard = self._shard
         own: Any
         try:
             sample = lowbit.embedding(shard, [], packed=True)
@@ -130,6 +156,10 @@ class ShardedTable:
         self, indices: object, padding_idx: int | None
     ) -> tuple[lowbit.Tensor, Array, int | None]:
         """The distinct rows, each index's place among them, and the padding's if it is there."""
+        if self._rank < 0:
+            raise lowbit.Error(f"rank {dist.get_rank()} is not among the table's ranks")
+        if not self._finalizer.alive:
+            raise lowbit.Error("the table is closed")
         one_each = np.ones(len(self._starts) - 1, np.int64)
         try:
             array = self._checked(indices, padding_idx)
