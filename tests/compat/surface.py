@@ -39,9 +39,14 @@ def _parameters(name, function):
     ]
     for place, parameter in enumerate(named):
         where = f" at {place}" if parameter.kind is not parameter.KEYWORD_ONLY else ""
-        default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
-        yield f"{name} takes {parameter.name}{where}{default}"
-    yield f"{name} needs only ({', '.join(p.name for p in named if p.default is p.empty)})"
+        yield f"{name} takes {parameter.name}{where}"
+        if parameter.default is not parameter.empty:
+            yield f"{name} takes {parameter.name}{where} = {parameter.default!r}"
+    # A parameter may gain a default, so it also needs no more than any longer list.
+    optional = [p for p in named if p.default is not p.empty]
+    for given in range(len(optional) + 1):
+        enough = [p.name for p in named if p not in optional[given:]]
+        yield f"{name} needs only ({', '.join(enough)})"
 
 
 def python(package, members):

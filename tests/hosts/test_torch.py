@@ -2,9 +2,13 @@
 
 import copy
 import io
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from torch import nn
@@ -161,8 +165,11 @@ def test_a_change_of_dtype_reaches_results_and_not_bytes():
 def test_what_cannot_be_quantized_is_left_whole():
     attention = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True)
     model = nn.Sequential(nn.Linear(33, 32), attention, nn.Linear(32, 32), nn.Linear(32, 32)).eval()
-    with pytest.warns(UserWarning, match=r"0.weight \[32, 33\]"):
+    with pytest.warns(UserWarning, match="stay in floats") as caught:
         quantize_(model, "q4_0", filter_fn=lambda module, name: name != "3")
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "cannot hold the shapes of 0.weight [32, 33]" in said
+    assert "1.self_attn.in_proj_weight [96, 32]" in said
     assert [name for name, module in model.named_modules() if isinstance(module, Linear)] == ["2"]
     with torch.no_grad():
         assert model(torch.randn(1, 3, 33)).shape == (1, 3, 32)
@@ -198,3 +205,95 @@ def test_what_each_release_promised_is_still_there():
     promised = {line for path in lists for line in path.read_text().splitlines()}
     assert promised
     assert promised - set(surface.of_torch()) == set()
+
+
+def test_a_layer_keeps_its_hooks_its_attributes_and_torchs_keyword():
+    model, seen, x = nn.Sequential(nn.Linear(32, 4)), [], torch.randn(2, 32)
+    model[0].note = "mine"
+    model[0].register_forward_pre_hook(lambda _, args: seen.append("before"))
+    doubling = model[0].register_forward_hook(lambda _, args, y: 2 * y)
+    doubled = quantize_(model, "int8")(x)
+    doubling.remove()
+    assert torch.equal(2 * model[0](input=x), doubled)
+    assert (seen, model[0].note) == (["before"] * 2, "mine")
+
+
+def test_a_weight_reads_as_its_tensor_and_refuses_changes():
+    q, x = lowbit.quantize(torch.randn(8, 64), "int4"), torch.randn(3, 64)
+    weight, values = QuantizedWeight(q, prepack=True), values_of(q)
+    weight.activations = "float"
+    for use in (
+        lambda w: w @ x.T,
+        lambda w: 1 + w * 2,
+        lambda w: w[2:5, ::3],
+        lambda w: w[-1],
+        lambda w: w.T.contiguous(),
+        lambda w: w.half().sum(1),
+        lambda w: torch.cat([w, w]),
+        lambda w: torch.tensor([*w.size(), w.numel(), w.dim(), len(w), w.requires_grad]),
+    ):
+        torch.testing.assert_close(use(weight), use(values))
+    assert weight.dtype == torch.float32
+    with lowbit.trace() as kernels:
+        torch.testing.assert_close(x @ weight.T, x @ values.T)
+        torch.testing.assert_close(nn.functional.linear(x, weight), x @ values.T)
+    assert [name.partition(".")[0] for name in kernels] == ["matmul"] * 2
+    for change in (lambda w: w.mul_(2), nn.init.normal_, lambda w: torch.neg(values, out=w)):
+        with pytest.raises(lowbit.Error, match="frozen"):
+            change(weight)
+
+
+@pytest.mark.parametrize("prepack", [True, False])
+def test_safetensors_stores_a_tied_weight_once(prepack, tmp_path):
+    model, other = (quantize_(language_model("llama", s), "int4", prepack=prepack) for s in (0, 1))
+    safetensors.torch.save_model(model, tmp_path / "m.safetensors")
+    names = safetensors.torch.load_file(tmp_path / "m.safetensors")
+    assert sum(name.startswith(("lm_head", "model.embed")) for name in names) == 3
+    safetensors.torch.load_model(other, tmp_path / "m.safetensors")
+    assert torch.equal(logits(other), logits(model))
+
+
+def test_a_views_flags_are_followed():
+    negated = torch.randn(1, 1, dtype=torch.complex64).conj().imag
+    q = lowbit.quantize(torch.ones(1, 1), "int8")
+    for found in (Linear(q)(negated), torch.from_numpy(lowbit.matmul(negated, q))):
+        torch.testing.assert_close(found, negated.resolve_neg())
+    with pytest.raises(lowbit.Error, match="negated view"):
+        lowbit.dequantize(q, out=negated)
+
+
+def test_save_keeps_torchs_types_and_refuses_a_meta_tensor(tmp_path):
+    kinds = (torch.float8_e4m3fn, torch.float8_e5m2, torch.bfloat16)
+    lowbit.save(tmp_path / "m.safetensors", {str(kind): torch.ones(2).to(kind) for kind in kinds})
+    loaded = safetensors.torch.load_file(tmp_path / "m.safetensors")
+    assert [(t.dtype, t.tolist()) for t in map(loaded.get, map(str, kinds))] == [
+        (k, [1, 1]) for k in kinds
+    ]
+    with pytest.raises(lowbit.Error, match="w cannot be shared"):
+        lowbit.save(tmp_path / "m.safetensors", {"w": torch.empty(2, device="meta")})
+
+
+def test_openmps_binding_leaves_lowbit_every_cpu():
+    program = """
+import os
+cpus = os.sched_getaffinity(0)
+import torch, lowbit
+before = set(os.listdir("/proc/self/task"))
+assert len(os.sched_getaffinity(0)) < len(cpus) or len(cpus) == 1
+lowbit.quantize(torch.ones(1, 1).expand(1024, 1024).numpy().copy(), "int4")
+workers = set(os.listdir("/proc/self/task")) - before
+assert all(os.sched_getaffinity(int(worker)) == cpus for worker in workers)
+assert len(workers) == lowbit.get_num_threads() - 1
+print(lowbit.get_num_threads())
+"""
+    bound = {**os.environ, "OMP_PROC_BIND": "true"}
+    said = subprocess.check_output([sys.executable, "-c", program], env=bound)
+    assert int(said) == lowbit.get_num_threads()
+
+
+def test_calls_run_on_torchs_threads_with_the_same_result():
+    layer, x = (
+        Linear(lowbit.quantize(torch.randn(512, 512), "int4"), None, "int8"),
+        torch.randn(64, 512),
+    )
+    assert torch.equal(layer(x), torch.from_numpy(lowbit.matmul(x, layer.weight.q, "int8")))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import struct
 from typing import Any
 
@@ -34,7 +35,7 @@ def _plain(name: str, tensor: torch.Tensor, device: Device) -> torch.Tensor:
         raise lowbit.Error(f"{name} is {tensor.dtype}, which lowbit.torch cannot take")
     if not (tensor.is_cpu if device == CPU else _memory.device_of(tensor.device) == device):
         raise lowbit.Error(f"{name} is on {tensor.device}, but the weights are on {device}")
-    return tensor.contiguous()
+    return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
 
 
 def _dense(tensor: torch.Tensor, rows: int, cols: int) -> _abi.Dense:
@@ -47,7 +48,16 @@ def _list(tensor: torch.Tensor) -> _abi.Dense:
 
 @functools.cache
 def _exec_for(threads: int) -> _abi.Exec:
-    return _abi.Exec(threads=threads)
+    """On PyTorch's own threads, where they are OpenMP's. They spin between its operators, so
+    threads of lowbit's would have to fight them for the cores."""
+    start_team = getattr(ctypes.CDLL(None), "GOMP_parallel", None)
+    if threads == 1 or start_team is None or not torch.backends.openmp.is_available():  # type: ignore[no-untyped-call]
+        return _abi.Exec(threads=threads)
+    return _abi.Exec(
+        threads=threads,
+        parallel_for=ctypes.cast(_abi.library.lowbit_openmp_parallel_for, ctypes.c_void_p),
+        parallel_for_user=ctypes.cast(start_team, ctypes.c_void_p),
+    )
 
 
 def _run(args: _abi.Growable, device: Device, out: torch.Tensor) -> None:
@@ -70,44 +80,91 @@ def _codes_of(kind: Any) -> str:
     return kind._type_ if isinstance(kind._type_, str) else "P"
 
 
-# Packing the bytes at once takes a fraction of the time that setting ctypes fields does.
-_pack_matmul = struct.Struct("Q" + _codes_of(_abi.MatmulArgs)).pack
-_MATMUL_SIZE = ctypes.sizeof(_abi.MatmulArgs)
+class _Packed:
+    """Calls a function with its arguments packed at once, which takes a fraction of the time that
+    setting ctypes fields does."""
+
+    def __init__(self, name: str, struct_type: type[_abi.Growable]) -> None:
+        self.struct_type = struct_type
+        packer = struct.Struct("Q" + _codes_of(struct_type))
+        self.pack = functools.partial(packer.pack, ctypes.sizeof(struct_type))
+        self.function = _abi.library[name]
+        self.function.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+
+    def run(self, args: bytes, device: Device, out: torch.Tensor) -> None:
+        if device == CPU and not _context.is_tracing():
+            context = _context.current(CPU)
+            if self.function(context.pointer, args, None) == 0:
+                return
+        # The usual way gives a GPU its stream, and names a refusal's cause and a traced kernel.
+        _run(self.struct_type.from_buffer_copy(args), device, out)
+
+
+_MATMUL = _Packed("lowbit_matmul", _abi.MatmulArgs)
+_GROUPED_MATMUL = _Packed("lowbit_grouped_matmul", _abi.GroupedMatmulArgs)
 _ABSENT = (0,) * len(_abi.Dense._fields_)
-_matmul = _abi.library["lowbit_matmul"]
-_matmul.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+
+
+def _fields(tensor: torch.Tensor, rows: int, cols: int) -> tuple[int, ...]:
+    return (tensor.data_ptr(), tensor.nbytes, rows, cols, 0, _DTYPES[tensor.dtype], 0)
+
+
+def _activations(name: str) -> int:
+    return ACTIVATIONS.get(name) or _abi.constant("activations", name, ACTIVATIONS)
 
 
 def linear(
     x: torch.Tensor, bias: torch.Tensor | None, activations: str, q: lowbit.Tensor
 ) -> torch.Tensor:
-    device = q._device
+    device, n = q._device, q._shape[0]
     x = _plain("x", x, device)
-    shape, dtype, n = x.shape, x.dtype, q.shape[0]
+    shape, code = x.shape, _DTYPES[x.dtype]
     if not shape:
         raise lowbit.Error(f"x is a scalar, but must have shape (..., {q.shape[1]})")
-    leading, code = shape[:-1], _DTYPES[dtype]
-    m = leading.numel()
-    out = torch.empty(*leading, n, dtype=dtype, device=x.device)
-    bias_fields = _ABSENT
+    *leading, k = shape
+    m = math.prod(leading)
+    out = x.new_empty((*leading, n))
     if bias is not None:
         bias = _plain("bias", bias, device)
-        bias_fields = (bias.data_ptr(), bias.nbytes, 1, bias.numel(), 0, _DTYPES[bias.dtype], 0)
-    args = _pack_matmul(
-        _MATMUL_SIZE,
-        *(x.data_ptr(), x.nbytes, m, shape[-1], 0, code, 0),
+    args = _MATMUL.pack(
+        *(x.data_ptr(), x.nbytes, m, k, 0, code, 0),
         0,
-        _tensor.handle_of("q", q).pointer.value,
-        *bias_fields,
+        q._handle.pointer.value,
+        *(_ABSENT if bias is None else _fields(bias, 1, bias.numel())),
         *(out.data_ptr(), out.nbytes, m, n, 0, code, 0),
         ctypes.addressof(_exec_for(torch.get_num_threads())),
-        ACTIVATIONS.get(activations) or _abi.constant("activations", activations, ACTIVATIONS),
-        *(0, 0, 0),
+        *(_activations(activations), 0, 0, 0),
     )
-    context = _context.current(device)
-    # The usual way gives a GPU its stream, and names a refusal's cause and a traced call's kernel.
-    if device != CPU or _context.is_tracing() or _matmul(context.pointer, args, None) != 0:
-        _run(_abi.MatmulArgs.from_buffer_copy(args), device, out)
+    _MATMUL.run(args, device, out)
+    return out
+
+
+def grouped_linear(
+    x: torch.Tensor,
+    ids: torch.Tensor,
+    bias: torch.Tensor | None,
+    activations: str,
+    experts: int,
+    q: lowbit.Tensor,
+) -> torch.Tensor:
+    """As lowbit.grouped_matmul, for stacked experts."""
+    device, n = q._device, q._shape[0] // experts
+    x, ids = _plain("x", x, device), _plain("ids", ids, device)
+    tokens, each = ids.shape
+    *leading, k = x.shape
+    out = x.new_empty((tokens, each, n))
+    if bias is not None:
+        bias = _plain("bias", bias, device)
+    args = _GROUPED_MATMUL.pack(
+        *_fields(x, math.prod(leading), k),
+        *_fields(ids, tokens, each),
+        *(0, q._handle.pointer.value, experts),
+        *(_ABSENT if bias is None else _fields(bias, experts, bias.numel() // experts)),
+        *_fields(out, tokens * each, n),
+        ctypes.addressof(_exec_for(torch.get_num_threads())),
+        *(_activations(activations), 0, 0, 0),
+    )
+    _GROUPED_MATMUL.run(args, device, out)
     return out
 
 

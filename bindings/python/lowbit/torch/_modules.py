@@ -10,21 +10,11 @@ import torch
 import lowbit
 from lowbit._matmul import Activations, usual_activations
 from lowbit.torch import _calls
-from lowbit.torch._weight import QuantizedWeight
+from lowbit.torch._weight import QuantizedWeight, is_watched
 
 
 def _as_weight(weight: lowbit.Tensor | QuantizedWeight, prepack: bool) -> QuantizedWeight:
     return weight if isinstance(weight, QuantizedWeight) else QuantizedWeight(weight, prepack)
-
-
-def _is_watched(x: torch.Tensor) -> bool:
-    """Whether a tracer must see the call. Otherwise the dispatcher would only cost time."""
-    return (
-        torch.compiler.is_compiling()
-        or type(x) is not torch.Tensor
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_tracing()
-    )
 
 
 class Linear(torch.nn.Module):
@@ -52,7 +42,7 @@ class Linear(torch.nn.Module):
         self._chosen_activations = None if activations else self.activations
 
     def _usual_activations(self) -> Activations:
-        return usual_activations(self.weight.format, self.weight.device.type)
+        return usual_activations(getattr(self.weight, "format", ""), self.weight.device.type)
 
     def _follow_device(self) -> None:
         if self.activations == self._chosen_activations:  # else they are the user's choice
@@ -67,16 +57,15 @@ class Linear(torch.nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._follow_device()  # torch.load's map_location may have changed it
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: Any = None, *, input: Any = None) -> torch.Tensor:
+        """`input` is torch.nn's name for x."""
+        x = input if x is None else x
         # Not as attributes, which torch.nn.Module finds only after a search has failed.
-        weight: Any = self._modules["weight"]
+        weight: Any = self._modules.get("weight")
         bias = self._parameters["bias"]
-        needs_gradient = torch.is_grad_enabled() and (
-            x.requires_grad or (bias is not None and bias.requires_grad)
-        )
-        if not needs_gradient and not _is_watched(x):
-            return _calls.linear(x, bias, self.activations, weight.q)
-        y: torch.Tensor = torch.ops.lowbit.linear(x, bias, self.activations, *weight.arguments())
+        if weight is None:  # it was replaced by a parameter, as when it is tied to a new table
+            return torch.nn.functional.linear(x, self.get_parameter("weight"), bias)
+        y: torch.Tensor = weight.linear(x, bias, self.activations)
         return y
 
     def extra_repr(self) -> str:
@@ -95,11 +84,7 @@ class Embedding(torch.nn.Module):
         self.padding_idx = padding_idx  # as in torch.nn, it does not change a lookup
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        weight = self.weight
-        if not _is_watched(input):
-            return _calls.embedding(input, weight.dtype, weight.q)
-        rows: torch.Tensor = torch.ops.lowbit.embedding(input, weight.dtype, *weight.arguments())
-        return rows
+        return self.weight.rows(input)
 
 
 class EmbeddingBag(torch.nn.Module):
@@ -137,7 +122,7 @@ class EmbeddingBag(torch.nn.Module):
         if weights is not None and weights.requires_grad and torch.is_grad_enabled():
             raise lowbit.Error("per_sample_weights wants a gradient, which lowbit cannot give")
         given = (input, offsets, weights, self.mode, has_last, self.padding_idx, self.weight.dtype)
-        if not _is_watched(input):
+        if not is_watched(input):
             return _calls.embedding_bag(*given, self.weight.q)
         bags: torch.Tensor = torch.ops.lowbit.embedding_bag(*given, *self.weight.arguments())
         return bags

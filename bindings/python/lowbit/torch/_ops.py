@@ -71,6 +71,14 @@ _define(
     lambda x, _bias, _activations, shape: x.new_empty((*x.shape[:-1], shape[0])),
 )
 _define(
+    "grouped_linear",
+    "Tensor x, Tensor ids, Tensor? bias, str activations, int experts",
+    _calls.grouped_linear,
+    lambda x, ids, _bias, _activations, experts, shape: x.new_empty(
+        (*ids.shape, shape[0] // experts)
+    ),
+)
+_define(
     "embedding",
     "Tensor indices, ScalarType dtype",
     _calls.embedding,
@@ -104,4 +112,27 @@ def _linear_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | 
 
 torch.library.register_autograd(
     "lowbit::linear", _linear_gradients, setup_context=_keep_weights, lib=_library
+)
+
+
+def _keep_routing(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    x, ctx.ids, _, _, ctx.experts, *ctx.weights = inputs
+    ctx.x_shape = x.shape
+
+
+def _grouped_gradients(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    """As for linear, an expert at a time."""
+    n, k = gradient.shape[-1], ctx.x_shape[-1]
+    for_x, for_bias = gradient.new_zeros((*ctx.ids.shape, k)), gradient.new_zeros((ctx.experts, n))
+    for expert in range(ctx.experts):
+        rows = torch.arange(expert * n, (expert + 1) * n, device=gradient.device)
+        own = gradient * (ctx.ids == expert).unsqueeze(-1)
+        for_x += own @ torch.ops.lowbit.embedding(rows, gradient.dtype, *ctx.weights)
+        for_bias[expert] = own.sum((0, 1))
+    for_x = for_x.sum(1) if len(ctx.x_shape) == 2 else for_x
+    return (for_x, None, for_bias if ctx.needs_input_grad[2] else None, *[None] * 9)
+
+
+torch.library.register_autograd(
+    "lowbit::grouped_linear", _grouped_gradients, setup_context=_keep_routing, lib=_library
 )

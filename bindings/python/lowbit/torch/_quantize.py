@@ -1,8 +1,7 @@
-"""Swapping a model's layers for quantized ones."""
+"""Quantizing a model's layers."""
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,48 +10,19 @@ from torch import nn
 
 import lowbit
 from lowbit import _tensor
+from lowbit._entries import Quantized
 from lowbit._matmul import Activations
-from lowbit.torch._modules import Embedding, EmbeddingBag, Linear
-from lowbit.torch._weight import QuantizedWeight
+from lowbit.torch import _layers, _transformers
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Their forward reads their layers' weights, and does not call those layers.
-_READS_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
-
-def _is_conv1d(module: nn.Module) -> bool:
-    """GPT-2's linear layer, whose weights are [in, out]. By name, so as to import nothing."""
-    return type(module).__name__ == "Conv1D" and hasattr(module, "nf")
-
-
-def _is_linear(module: nn.Module) -> bool:
-    return type(module) is nn.Linear or _is_conv1d(module)
-
-
-def _is_table(module: Any) -> bool:
-    """A subclass may do more than look up, and max_norm changes the weights."""
-    return type(module) in (nn.Embedding, nn.EmbeddingBag) and module.max_norm is None
-
-
-def _replacement(
-    module: Any, weight: QuantizedWeight, activations: Activations | None
-) -> nn.Module:
-    if _is_linear(module):
-        return Linear(weight, module.bias, activations)
-    if isinstance(module, nn.Embedding):
-        return Embedding(weight, module.padding_idx)
-    return EmbeddingBag(weight, module.mode, module.include_last_offset, module.padding_idx)
-
-
-def _users(model: nn.Module) -> list[dict[str, nn.Module]]:
-    """For each parameter, the modules that have it, by every name."""
-    users: dict[int, dict[str, nn.Module]] = defaultdict(dict)
-    for name, module in model.named_modules(remove_duplicate=False):
-        for key, parameter in module.named_parameters(recurse=False):
-            if parameter.ndim == 2:
-                users[id(parameter)][f"{name}.{key}"] = module
-    return list(users.values())
+def _can_hold(format: str, shape: tuple[int, int]) -> bool:
+    try:
+        _tensor.full_name(format, shape)
+    except lowbit.Error:
+        return False
+    return True
 
 
 def quantize_(
@@ -64,60 +34,46 @@ def quantize_(
     prepack: bool = True,
     **options: Any,
 ) -> Model:
-    """Replaces a model's Linear, Conv1D, Embedding and EmbeddingBag layers, in place.
+    """Quantizes a model's linear layers, embeddings and experts, in place.
 
     Tied weights stay tied: they are quantized once, or not at all if any of their layers is left
-    out. `filter_fn(module, name)` may leave layers out, and those whose shape the format cannot
-    hold are left with a warning. If anything is refused, the model is as it was.
+    out. `filter_fn(module, name)` may leave layers out. A warning names any other matrix that
+    stays in floats. If anything is refused, the model is as it was.
 
     `activations` defaults to the fastest: "fp8" for FP8 weights, and otherwise "int8" while the
     model is on a CPU and "float" while it is on a GPU. Export needs `prepack=False`. Other
     options go to `lowbit.quantize`.
     """
     format = _tensor.full_name(format, (0, 0))
-    if _is_linear(model) or _is_table(model):
+    if type(model) in (nn.Linear, nn.Embedding, nn.EmbeddingBag) or _layers.is_conv1d(model):
         raise lowbit.Error("a lone layer cannot be replaced in place; put it in an nn.Sequential")
-    closed = tuple(
-        f"{name}." if name else ""
-        for name, m in model.named_modules()
-        if isinstance(m, _READS_WEIGHTS)
-    )
 
-    def is_wanted(key: str, module: nn.Module) -> bool:
-        name = key.removesuffix(".weight")
-        is_known = name != key and (_is_linear(module) or _is_table(module))
-        return (
-            is_known
-            and not key.startswith(closed)
-            and (filter_fn is None or filter_fn(module, name))
-        )
-
-    replacements: dict[str, nn.Module] = {}
-    misfits = []
-    for users in _users(model):
-        transposed = {_is_conv1d(module) for module in users.values()}
-        if len(transposed) > 1 or not all(is_wanted(*user) for user in users.items()):
+    ready = []
+    floats = defaultdict(list)
+    for places in _layers.places_of(model):
+        first = places[0]
+        if not _layers.can_be_quantized(places):
+            floats["no quantized layer can take the place of"].append(first)
             continue
-        key, first = next(iter(users.items()))
-        values = first.get_parameter("weight").detach()
-        values = values.T if transposed.pop() else values
-        try:
-            _tensor.full_name(format, values.shape)
-        except lowbit.Error:
-            misfits.append(f"{key} {list(values.shape)}")
+        if filter_fn is not None and not all(filter_fn(p.module, p.path) for p in places):
             continue
+        values = first.parameter.detach()
+        shape = Quantized(format, values.shape, is_transposed=first.is_transposed).matrix_shape
+        if not _can_hold(format, shape):
+            floats[f"{format} cannot hold the shapes of"].append(first)
+            continue
+        matrix = (values.mT if first.is_transposed else values).reshape(shape)
         try:
             # On the CPU, which has every option, and refuses a bad value at once.
-            q = lowbit.quantize(values.cpu() if values.is_cuda else values, format, **options)
-            weight = QuantizedWeight(q, prepack and any(map(_is_linear, users.values())))
-            weight.to(values.device, values.dtype)
+            q = lowbit.quantize(matrix.cpu() if matrix.is_cuda else matrix, format, **options)
+            weight = _layers.weight_for(places, q, prepack, activations).to(values.device)
+            ready.append((places, weight, _layers.prepare(places, weight)))
         except lowbit.Error as refusal:
-            raise lowbit.Error(f"{key}: {refusal}", refusal.status, refusal.position) from None
-        made = {m: _replacement(m, weight, activations) for m in users.values()}
-        for key, module in users.items():
-            replacements[key.removesuffix(".weight")] = made[module].train(module.training)
-    if misfits:
-        warnings.warn(f"{format} cannot hold the shapes of {', '.join(misfits)}", stacklevel=2)
-    for name, module in replacements.items():
-        model.set_submodule(name, module)
+            message = f"{first.key}: {refusal}"
+            raise lowbit.Error(message, refusal.status, refusal.position) from None
+
+    for places, weight, replacements in ready:
+        _layers.install(model, places, weight, replacements)
+    _transformers.adopt(model, activations)
+    _layers.warn_of_floats(model, floats)
     return model
