@@ -47,11 +47,15 @@ find_package(Threads REQUIRED)
 lowbit_add_objects(lowbit_baseline
   kernels/cpu/embedding/packed_embedding.cpp
   kernels/cpu/matmul/pack/prepack_copy.cpp
+  kernels/drivers/calibrated/calibrated.cpp
+  kernels/drivers/calibrated/factoring.cpp
+  kernels/drivers/calibrated/weighted_fit.cpp
   kernels/drivers/convert.cpp
   kernels/drivers/recode.cpp
   kernels/formats/copy_row.cpp
   kernels/formats/rules.cpp
   kernels/reference/bags.cpp
+  kernels/reference/calibrated.cpp
   kernels/reference/decode.cpp
   kernels/reference/matmul.cpp
   kernels/reference/quantize.cpp
@@ -61,6 +65,7 @@ lowbit_add_objects(lowbit_baseline
   src/api/call.cpp
   src/api/context.cpp
   src/api/convert.cpp
+  src/api/statistics.cpp
   src/api/device.cpp
   src/api/embedding.cpp
   src/api/grouped_matmul.cpp

@@ -29,6 +29,7 @@ set(lowbit_isa_sources
   cpu/matmul/pack/panel_params.cpp
   cpu/matmul/pack/panels.cpp
   cpu/matmul/pack/prepack_tiles.cpp
+  cpu/quantize/calibrated.cpp
   cpu/quantize/quantize.cpp
   cpu/quantize/search.cpp
   cpu/quantize/stats.cpp

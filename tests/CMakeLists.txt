@@ -18,6 +18,7 @@ endif()
 add_library(unit_objects OBJECT
   unit/amx_test.cpp
   unit/bags_test.cpp
+  unit/calibrated_test.cpp
   unit/codec_test.cpp
   unit/convert_test.cpp
   unit/decode_test.cpp

@@ -440,7 +440,7 @@ typedef struct lowbit_plan {
   uint64_t struct_size;
   const char *kernel;       /* static */
   uint64_t workspace_bytes; /* the same for any number of threads */
-  uint64_t output_bytes;    /* the buffer that lowbit_prepack needs; otherwise 0 */
+  uint64_t output_bytes;    /* what prepack or factor_hessian must be given; otherwise 0 */
   double estimated_ns;      /* a rough guess for one thread, by which kernels are ranked */
   int32_t is_tuned;         /* 1 if a tuning table chose the kernel, and not that guess */
   int32_t reserved;
@@ -491,6 +491,18 @@ typedef struct lowbit_quantize_args {
    * `rows` what is there already. */
   float tensor_scale;
   int32_t reserved;
+
+  /* Statistics of the inputs that these rows will multiply: at most one of the two, on a CPU, and
+   * not with `rows`, `search` or `rounding`. The bytes are ordinary ones, but no longer upstream's.
+   *
+   * `importance` is [1, cols], f32, f16 or bf16: each input's mean square. Scales are searched for
+   * the least error, weighted by it. FP8 elements have no use for that.
+   *
+   * `factor` is what lowbit_factor_hessian made. Scales are searched, and then each column's error
+   * is made up for by those that are rounded after it. */
+  lowbit_dense importance;
+  const void *factor;
+  uint64_t factor_bytes;
 } lowbit_quantize_args;
 
 /* Encodes x into the planes of `out`, padding included, with the bytes that upstream would write.
@@ -509,6 +521,27 @@ LOWBIT_API lowbit_status lowbit_quantize(lowbit_context *context, const lowbit_q
 LOWBIT_API lowbit_status lowbit_quantize_query(lowbit_context *context,
                                                const lowbit_quantize_args *args, lowbit_plan *plan,
                                                lowbit_error *error);
+
+typedef struct lowbit_factor_hessian_args {
+  uint64_t struct_size;
+  lowbit_dense hessian;  /* [cols, cols], f32, f16 or bf16: the mean of x'x over rows x of inputs */
+  void *factor;          /* receives the result; a query does not need it */
+  uint64_t factor_bytes; /* at least the query's output_bytes, which is about 2 * cols^2 */
+  const lowbit_exec *exec; /* not with slices */
+} lowbit_factor_hessian_args;
+
+/* Prepares a Hessian for lowbit_quantize, on a CPU. One factor serves every matrix that has those
+ * inputs, in any format. Its bytes are private to this release, and may be copied.
+ *
+ * Only the Hessian's symmetric part counts, and its overall size does not. It is damped by 1%, so
+ * it may be singular, or zero. One that is not finite, or is far from positive semidefinite, gives
+ * LOWBIT_INVALID_ARGUMENT. */
+LOWBIT_API lowbit_status lowbit_factor_hessian(lowbit_context *context,
+                                               const lowbit_factor_hessian_args *args,
+                                               lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_factor_hessian_query(lowbit_context *context,
+                                                     const lowbit_factor_hessian_args *args,
+                                                     lowbit_plan *plan, lowbit_error *error);
 
 typedef struct lowbit_dequantize_args {
   uint64_t struct_size;

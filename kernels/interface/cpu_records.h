@@ -24,6 +24,8 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
   extern const Kernel<QuantizeProblem> kQuantize;           \
   extern const Kernel<UpdateProblem> kUpdate;               \
   extern const Kernel<ConvertProblem> kConvert;             \
+  extern const Kernel<CalibratedProblem> kCalibrated;       \
+  extern const Kernel<FactorProblem> kFactor;               \
   extern const Kernel<DequantizeProblem> kDequantize;       \
   extern const Kernel<EmbeddingProblem> kEmbedding;         \
   extern const Kernel<EmbeddingBagProblem> kEmbeddingBag;   \

@@ -15,7 +15,8 @@ struct KernelLists {
   std::tuple<KernelList<QuantizeProblem>, KernelList<UpdateProblem>, KernelList<DequantizeProblem>,
              KernelList<EmbeddingProblem>, KernelList<PackedEmbeddingProblem>,
              KernelList<EmbeddingBagProblem>, KernelList<MatmulProblem>, KernelList<PrepackProblem>,
-             KernelList<ConvertProblem>, KernelList<GroupedProblem>>
+             KernelList<ConvertProblem>, KernelList<GroupedProblem>, KernelList<CalibratedProblem>,
+             KernelList<FactorProblem>>
       lists;
 
   template <class Problem>

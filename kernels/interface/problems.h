@@ -24,6 +24,25 @@ struct ConvertProblem {
   QuantizeOptions options;
 };
 
+// Quantize, with statistics of the inputs that the rows will multiply. It faults as quantize does.
+struct CalibratedProblem {
+  static constexpr const char* kOperation = "calibrated";
+  QuantizeProblem plain;
+  Dense importance;  // absent if there is a factor
+  bool has_factor;
+  uint8_t* factor;  // see drivers/calibrated/factor.h
+};
+
+// One step of drivers/calibrated/factoring.h. H is finite, and its diagonal is not negative. Faults
+// with a column at which H shows that it is not positive semidefinite.
+struct FactorProblem {
+  static constexpr const char* kOperation = "factor";
+  Dense hessian;
+  uint8_t* out;
+  double damping;  // the share of itself that is added to a diagonal entry
+  int64_t step;
+};
+
 struct DequantizeProblem {
   static constexpr const char* kOperation = "dequantize";
   Matrix tensor;

@@ -55,6 +55,13 @@ uint8_t* Call::output(const char* name, void* data, uint64_t bytes, int64_t need
   return buffer.data;
 }
 
+uint8_t* Call::input(const char* name, const void* data, uint64_t bytes, int64_t needed) const {
+  const Plane buffer =
+      check_buffer({name, ""}, const_cast<void*>(data), bytes, 0, 1, needed, is_query());
+  outputs_.check_apart({name, ""}, buffer);
+  return buffer.data;
+}
+
 void Call::fail_placement(const char* name, const lowbit_tensor& tensor) const {
   fail(LOWBIT_INVALID_ARGUMENT, "%s is on %s:%d, but the context is on %s:%d", name,
        name_of(tensor.placement.device), tensor.placement.index, name_of(context_.placement.device),

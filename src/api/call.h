@@ -72,6 +72,9 @@ class Call {
     return matrix;
   }
 
+  // Bytes whose layout is private. Kernels only read them.
+  uint8_t* input(const char* name, const void* data, uint64_t bytes, int64_t needed) const;
+
   // An input that is one row of integers.
   LOWBIT_INLINE Dense list(const char* name, const lowbit_dense& dense) const {
     const Dense list = input(name, dense, Holds::kIndices);

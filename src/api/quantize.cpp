@@ -3,6 +3,7 @@
 #include "src/api/call.h"
 #include "src/api/lookup.h"
 #include "src/api/quantize_options.h"
+#include "src/api/statistics.h"
 #include "src/format/geometry.h"
 
 namespace lowbit {
@@ -53,9 +54,12 @@ void quantize(Call& call, const lowbit_quantize_args& args) {
   require_zero(args.reserved, "args");
   const Matrix& out = call.output("out", args.out);
   const QuantizeProblem problem = {call.input("x", args.x), out, resolve_options(out, args)};
-  if (!is_absent(args.rows)) return update(call, problem, call.list("rows", args.rows));
-  require_shape("x", problem.x, out.rows, out.cols);
-  const int64_t bad_band = call.run(problem);
+  const bool is_calibrated = has_statistics(args);
+  if (!is_absent(args.rows) && !is_calibrated)
+    return update(call, problem, call.list("rows", args.rows));
+  if (is_absent(args.rows)) require_shape("x", problem.x, out.rows, out.cols);
+  const int64_t bad_band =
+      is_calibrated ? call.run(with_statistics(call, problem, args)) : call.run(problem);
   if (bad_band != kNoFault) fail_unrepresentable(problem, bad_band);
 }
 

@@ -99,6 +99,10 @@ constexpr const Kernel<PrepackProblem>* kPrepack[] = {
     LOWBIT_EACH_ISA(kPrepackTiles) &cpu::kPrepackCopy};
 constexpr const Kernel<ConvertProblem>* kConvert[] = {
     LOWBIT_EACH_ISA(kConvert) &reference::kConvert};
+constexpr const Kernel<CalibratedProblem>* kCalibrated[] = {
+    LOWBIT_EACH_ISA(kCalibrated) &reference::kCalibrated};
+constexpr const Kernel<FactorProblem>* kFactor[] = {
+    LOWBIT_EACH_ISA(kFactor) &reference::kFactor};
 // clang-format on
 
 constexpr KernelLists kLists = {{kQuantize,
@@ -110,7 +114,9 @@ constexpr KernelLists kLists = {{kQuantize,
                                  kMatmul,
                                  kPrepack,
                                  kConvert,
-                                 {}}};
+                                 {},
+                                 kCalibrated,
+                                 kFactor}};
 
 }  // namespace
 

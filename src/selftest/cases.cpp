@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/drivers/calibrated/factor.h"
 #include "kernels/formats/rules.h"
 #include "src/format/geometry.h"
 #include "src/text.h"
@@ -56,6 +57,37 @@ Call quantize(Trial& trial, const Format& format, const Shape& shape, bool updat
     args.x = side(x);
     args.out = side(out);
     if (updates) args.rows = side(list);
+    return lowbit_quantize(side.context(), &args, error);
+  };
+}
+
+// A Hessian of `cols` inputs that all share one random part.
+Plain hessian(Trial& trial, int64_t cols) {
+  std::vector<float> values(cols * cols);
+  const auto shared = [](int64_t col) { return float(col * col % 17) / 8 - 1; };
+  for (int64_t i = 0; i < cols * cols; ++i) {
+    values[i] = shared(i / cols) * shared(i % cols) + (i / cols == i % cols ? 0.25F : 0);
+  }
+  return trial.floats(cols, cols, values);
+}
+
+// With no format, only the factoring.
+Call calibrated(Trial& trial, const Shape& shape, const Format* format) {
+  const Plain moments = hessian(trial, shape.cols);
+  const auto bytes = uint64_t(Factor::bytes_for(shape.cols));
+  const int64_t factor = trial.bytes(int64_t(bytes));
+  const Plain x = trial.random(shape.dtype, shape.rows, shape.cols);
+  const Packed out = format != nullptr ? trial.packed(*format, shape.rows, shape.cols) : Packed{};
+  return [=, quantizes = format != nullptr](Side& side, lowbit_error* error) {
+    const lowbit_factor_hessian_args factoring = {sizeof factoring, side(moments), side.at(factor),
+                                                  bytes, quantizes ? nullptr : side.exec()};
+    const lowbit_status status = lowbit_factor_hessian(side.context(), &factoring, error);
+    if (status != LOWBIT_OK || !quantizes) return status;
+    auto args = args_on<lowbit_quantize_args>(side);
+    args.x = side(x);
+    args.out = side(out);
+    args.factor = factoring.factor;
+    args.factor_bytes = bytes;
     return lowbit_quantize(side.context(), &args, error);
   };
 }
@@ -217,6 +249,12 @@ Call call_for(std::string_view operation, Trial& trial, const Format& format, co
     return {};
   if (operation == "quantize" || operation == "update")
     return quantize(trial, format, shape, moves_rows);
+  if (operation == "calibrated" || operation == "factor") {
+    // The reference is slow, so these take a few rows and columns of the first shape.
+    const Shape small = {0, 4, 256, shape.dtype, shape.skew};
+    const bool is_wanted = operation == "calibrated" ? &shape == kShapes : format.bits == 1;
+    return is_wanted ? calibrated(trial, small, operation == "factor" ? nullptr : &format) : Call{};
+  }
   const Packed tensor = trial.random(format, shape.rows, shape.cols);
   if (operation == "dequantize") return dequantize(trial, tensor, shape);
   if (operation == "convert") return convert(trial, tensor, shape);

@@ -46,6 +46,12 @@ Plain Trial::random(DType dtype, int64_t rows, int64_t cols) {
   return x;
 }
 
+Plain Trial::floats(int64_t rows, int64_t cols, const std::vector<float>& values) {
+  const Plain x = plain(DType::kF32, rows, cols);
+  std::memcpy(&memory_[x.offset], values.data(), values.size() * sizeof(float));
+  return x;
+}
+
 Plain Trial::list(DType dtype, const std::vector<int64_t>& values) {
   const Plain list = plain(dtype, 1, std::ssize(values));
   for (int64_t i = 0; i < list.cols; ++i) {

@@ -54,6 +54,7 @@ class Trial {
   int64_t bytes(int64_t count);
   Plain plain(DType dtype, int64_t rows, int64_t cols);
   Plain random(DType dtype, int64_t rows, int64_t cols);
+  Plain floats(int64_t rows, int64_t cols, const std::vector<float>& values);
   Plain list(DType dtype, const std::vector<int64_t>& values);
   Packed packed(const Format& format, int64_t rows, int64_t cols);
   Packed random(const Format& format, int64_t rows, int64_t cols);

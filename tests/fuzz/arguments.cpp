@@ -21,8 +21,8 @@ class Trial : Operands {
 
   void run() {
     constexpr void (Trial::*kOperations[])() = {
-        &Trial::quantize,      &Trial::dequantize, &Trial::convert,       &Trial::embedding,
-        &Trial::embedding_bag, &Trial::matmul,     &Trial::grouped_matmul};
+        &Trial::quantize,      &Trial::dequantize, &Trial::convert,        &Trial::embedding,
+        &Trial::embedding_bag, &Trial::matmul,     &Trial::grouped_matmul, &Trial::calibrated};
     (this->*kOperations[below(std::ssize(kOperations))])();
   }
 
@@ -86,6 +86,39 @@ class Trial : Operands {
     args.seed = usually(uint64_t{0});
     args.scale_ub = usually(0.0F);
     args.tensor_scale = usually(0.0F);
+    call(lowbit_quantize_query, lowbit_quantize, args);
+  }
+
+  // Any floats, or the second moments of one sample, which are singular.
+  lowbit_dense moments(int64_t rows) {
+    const lowbit_dense given = floats(rows, cols_);
+    const bool is_whole =
+        given.data != nullptr && given.rows == rows && given.cols == cols_ && given.row_stride == 0;
+    if (!is_whole || is_query() || maybe()) return given;
+    const auto dtype = lowbit::DType(given.dtype);
+    for (int64_t i = 0; i < rows * cols_ && uint64_t(i + 1) * size_of(dtype) <= given.bytes; ++i) {
+      store_float(dtype, static_cast<uint8_t*>(given.data), i,
+                  float(i / cols_ % 5 * (i % cols_ % 5)));
+    }
+    return given;
+  }
+
+  void calibrated() {
+    if (cols_ > 256 && !is_query()) return;  // it would take most of the time
+    auto args = sized<lowbit_quantize_args>();
+    args.out = tensor(format_, rows_, cols_);
+    args.x = floats(rows_, cols_);
+    if (maybe()) {
+      args.importance = moments(1);
+    } else {
+      lowbit_factor_hessian_args factoring = {sizeof factoring, moments(cols_), nullptr, 0,
+                                              nullptr};
+      auto plan = sized<lowbit_plan>();
+      if (!succeeds(lowbit_factor_hessian_query, context(), &factoring, &plan)) return;
+      args.factor_bytes = factoring.factor_bytes = usually(plan.output_bytes);
+      args.factor = factoring.factor = memory(factoring.factor_bytes);
+      call(lowbit_factor_hessian_query, lowbit_factor_hessian, factoring);
+    }
     call(lowbit_quantize_query, lowbit_quantize, args);
   }
 

@@ -16,6 +16,7 @@ from lowbit._device_array import DeviceArray
 from lowbit._devices import device_count
 from lowbit._embedding import embedding, embedding_bag
 from lowbit._grouped import grouped_matmul
+from lowbit._hessian import FactoredHessian
 from lowbit._matmul import matmul, prepack
 from lowbit._paths import get_include, get_library
 from lowbit._quantize import convert, dequantize, quantize
@@ -27,6 +28,7 @@ __version__: str = _abi.library.lowbit_version().decode()
 __all__ = [
     "DeviceArray",
     "Error",
+    "FactoredHessian",
     "Tensor",
     "convert",
     "dequantize",

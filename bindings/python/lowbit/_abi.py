@@ -144,6 +144,18 @@ class QuantizeArgs(Growable):
         ("search", c_int32),
         ("tensor_scale", c_float),
         ("reserved", c_int32),
+        ("importance", Dense),
+        ("factor", c_void_p),
+        ("factor_bytes", c_uint64),
+    )
+
+
+class FactorHessianArgs(Growable):
+    _fields_ = (
+        ("hessian", Dense),
+        ("factor", c_void_p),
+        ("factor_bytes", c_uint64),
+        ("exec", POINTER(Exec)),
     )
 
 
@@ -253,6 +265,7 @@ class SelftestArgs(Growable):
 OPERATIONS: dict[type[Growable], str] = {
     QuantizeArgs: "quantize",
     DequantizeArgs: "dequantize",
+    FactorHessianArgs: "factor_hessian",
     ConvertArgs: "convert",
     EmbeddingArgs: "embedding",
     EmbeddingBagArgs: "embedding_bag",

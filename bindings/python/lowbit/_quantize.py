@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from lowbit import _abi, _arrays, _context, _tensor
 from lowbit._abi import Error
+from lowbit._hessian import FactoredHessian, statistics_input
 from lowbit._tensor import Tensor
 
 ROUNDINGS = {"even": 1, "nearest": 2, "floor": 3, "ceil": 4, "stochastic": 5, "rceil": 6}
@@ -53,6 +54,8 @@ def quantize(
     recipe: str | None = None,
     search: str | None = None,
     tensor_scale: float | str | None = None,
+    importance: object = None,
+    hessian: object = None,
 ) -> Tensor:
     """Quantizes a matrix to a format such as "int4:group=32", with the bytes upstream would write.
 
@@ -61,6 +64,10 @@ def quantize(
     "symmetric_no_clip" for torchao. `search="mse"` has an integer format try many ranges for each
     group. `tensor_scale` gives NVFP4 one: a number, or "auto" to fit the peak. An option that the
     format has no use for is an error.
+
+    Statistics of the inputs that x will multiply give better codes, in ordinary bytes. `importance`
+    is [K], each input's mean square. `hessian` is [K, K], their second moments, or a
+    `FactoredHessian` of those. It loses least, since each column makes up for others' errors.
 
     With `out`, that tensor's bytes are written. With `rows` too, x[i] replaces its row rows[i], and
     a refusal leaves all of it as it was.
@@ -86,6 +93,19 @@ def quantize(
             raise Error("rows is given, but there is no out to update")
         row_list = _arrays.as_list(_arrays.index_input("rows", rows, device))
         args.rows = _arrays.dense(row_list)
+    if importance is not None:
+        weights = statistics_input("importance", importance)
+        if weights.shape != matrix.shape[1:]:
+            raise Error(
+                f"importance has shape {weights.shape}, but x has {matrix.shape[1]} columns"
+            )
+        weight_row = _arrays.as_rows(weights[None])
+        args.importance = _arrays.dense(weight_row)
+    if hessian is not None:
+        factored = hessian if isinstance(hessian, FactoredHessian) else FactoredHessian(hessian)
+        if factored.cols != matrix.shape[1]:
+            raise Error(f"hessian is for {factored.cols} columns, but x has {matrix.shape[1]}")
+        args.factor, args.factor_bytes = factored._bytes.ctypes.data, factored._bytes.nbytes
     _context.run(device, args)
     if out is None:
         tensor._source_dtype = "bfloat16" if array.dtype == _arrays.BFLOAT16 else array.dtype.name

@@ -61,6 +61,8 @@ const KernelLists& kernel_lists() {
       list_of(prepack_kernel("prepack." LOWBIT_GPU_NAME)),
       {},  // convert
       list_of(grouped_matvec_kernel("grouped_matmul.matvec." LOWBIT_GPU_NAME), kGroupedWeightOnly),
+      {},  // calibrated
+      {},  // factor
   }};
   return lists;
 }
