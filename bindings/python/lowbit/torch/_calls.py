@@ -38,6 +38,10 @@ def _plain(name: str, tensor: torch.Tensor, device: Device) -> torch.Tensor:
     return tensor.resolve_neg().contiguous() if tensor.is_neg() else tensor.contiguous()
 
 
+def _is_as_it_lies(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.is_neg()
+
+
 def _dense(tensor: torch.Tensor, rows: int, cols: int) -> _abi.Dense:
     return _abi.Dense(tensor.data_ptr(), tensor.nbytes, rows, cols, 0, _DTYPES.get(tensor.dtype, 0))
 
@@ -113,29 +117,70 @@ def _activations(name: str) -> int:
     return ACTIVATIONS.get(name) or _abi.constant("activations", name, ACTIVATIONS)
 
 
+def _matmul_args(
+    x: torch.Tensor,
+    bias: torch.Tensor | None,
+    activations: str,
+    q: lowbit.Tensor,
+    out: torch.Tensor,
+) -> bytes:
+    m = math.prod(x.shape[:-1])
+    return _MATMUL.pack(
+        *_fields(x, m, x.shape[-1]),
+        *(0, q._handle.pointer.value),
+        *(_ABSENT if bias is None else _fields(bias, 1, bias.numel())),
+        *_fields(out, m, out.shape[-1]),
+        ctypes.addressof(_exec_for(torch.get_num_threads())),
+        *(_activations(activations), 0, 0, 0),
+    )
+
+
+class _Repeat:
+    """A small product on a CPU, whose like will come again with other addresses."""
+
+    _ADDRESSES = tuple(
+        getattr(_abi.MatmulArgs, name).offset for name in ("x", "weights", "bias", "out")
+    )
+
+    def __init__(self, args: bytes, out: torch.Tensor) -> None:
+        starts = (0, *(at + 8 for at in self._ADDRESSES))
+        self.between = [args[a:b] for a, b in zip(starts, (*self._ADDRESSES, None), strict=True)]
+        self.pack = struct.Struct("P".join(f"{len(part)}s" for part in self.between)).pack
+        self.like = torch.empty_like(out)  # making another like it is quicker than from a shape
+
+
+_MOST_REPEATS, _MOST_REPEATED_OUTPUTS = 64, 1 << 18
+_repeats: dict[tuple[object, ...], _Repeat] = {}
+
+
 def linear(
     x: torch.Tensor, bias: torch.Tensor | None, activations: str, q: lowbit.Tensor
 ) -> torch.Tensor:
     device, n = q._device, q._shape[0]
+    of_bias = None if bias is None else (bias.shape, bias.dtype, bias.is_cpu)
+    key = (x.shape, x.dtype, x.is_cpu, n, activations, of_bias, torch.get_num_threads(), device)
+    repeat = _repeats.get(key)
+    if repeat and _is_as_it_lies(x) and (bias is None or _is_as_it_lies(bias)):
+        out = torch.empty_like(repeat.like)
+        a, b, c, d, e = repeat.between
+        bias_at = 0 if bias is None else bias.data_ptr()
+        args = repeat.pack(
+            a, x.data_ptr(), b, q._handle.pointer.value, c, bias_at, d, out.data_ptr(), e
+        )
+        _MATMUL.run(args, device, out)
+        return out
+
     x = _plain("x", x, device)
-    shape, code = x.shape, _DTYPES[x.dtype]
-    if not shape:
+    if x.ndim == 0:
         raise lowbit.Error(f"x is a scalar, but must have shape (..., {q.shape[1]})")
-    *leading, k = shape
-    m = math.prod(leading)
-    out = x.new_empty((*leading, n))
-    if bias is not None:
-        bias = _plain("bias", bias, device)
-    args = _MATMUL.pack(
-        *(x.data_ptr(), x.nbytes, m, k, 0, code, 0),
-        0,
-        q._handle.pointer.value,
-        *(_ABSENT if bias is None else _fields(bias, 1, bias.numel())),
-        *(out.data_ptr(), out.nbytes, m, n, 0, code, 0),
-        ctypes.addressof(_exec_for(torch.get_num_threads())),
-        *(_activations(activations), 0, 0, 0),
-    )
+    out = x.new_empty((*x.shape[:-1], n))
+    bias = None if bias is None else _plain("bias", bias, device)
+    args = _matmul_args(x, bias, activations, q, out)
     _MATMUL.run(args, device, out)
+    if device == CPU and out.numel() <= _MOST_REPEATED_OUTPUTS:
+        if len(_repeats) >= _MOST_REPEATS:
+            _repeats.clear()
+        _repeats[key] = _Repeat(args, out)
     return out
 
 

@@ -25,17 +25,22 @@ _last_saved: weakref.WeakKeyDictionary[QuantizedWeight, tuple[str, weakref.ref[t
 )
 
 
+# Looked up once, since a token makes hundreds of calls.
+_is_compiling, _is_jit_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+
+
 def is_watched(x: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
     """Whether autograd or a tracer must see the call. If not, the dispatcher only costs time."""
     return (
-        torch.compiler.is_compiling()
+        _is_compiling()
         or type(x) is not torch.Tensor
         or (
-            torch.is_grad_enabled()
-            and (x.requires_grad or (bias is not None and bias.requires_grad))
+            (x.requires_grad or (bias is not None and bias.requires_grad))
+            and torch.is_grad_enabled()
         )
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_tracing()
+        or _dispatch_modes() > 0
+        or _is_jit_tracing()
     )
 
 
