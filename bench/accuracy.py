@@ -14,7 +14,7 @@ from tabulate import tabulate
 import lowbit
 from lowbit._arrays import Array
 from lowbit._models import open_model
-from lowbit.cli.quantize import why_not_a_matrix
+from lowbit._models.roles import why_not_a_matrix
 
 MODELS = ("distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2")
 MATCHES = (

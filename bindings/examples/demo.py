@@ -18,8 +18,8 @@ from tabulate import tabulate
 
 import lowbit
 from lowbit._models import open_model
+from lowbit._models.roles import why_not_a_matrix
 from lowbit.cli.arguments import MODEL_HELP
-from lowbit.cli.quantize import why_not_a_matrix
 
 Array = NDArray[Any]
 Row = dict[str, object]

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from commands import output_of
+
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "bench"))
 from llama_models import MODELS, TOOLS  # noqa: E402
@@ -47,6 +49,27 @@ def test_a_real_model_answers_from_lowbits_buffer_in_one_split(model):
     assert set(re.findall(r" splits = (\d+)", done.stderr)) == {"1"}
     assert re.search("Flash Attention.* enabled", done.stderr)
     assert "second copy" not in done.stderr
+
+
+def test_stock_llama_cpp_runs_a_file_that_lowbit_wrote(tmp_path):
+    output_of("quantize", SMALL.path("F16"), tmp_path / "ours.gguf", "--bits", 6)
+    prompt = ("-p", "The capital of France is", "-n", 8, "--temp", 0, "-no-cnv", "-c", 256)
+    assert "Paris" in run(TOOLS / "llama-completion", "-m", tmp_path / "ours.gguf", *prompt).stdout
+
+
+@pytest.mark.parametrize("model", [SMALL, EXPERTS], ids=str)
+def test_pytorch_runs_llama_cpps_file_still_packed(model, tmp_path):
+    program = f"""
+import lowbit.torch, transformers
+model = lowbit.torch.from_pretrained("{model.path()}")
+assert sum(parameter.nbytes for parameter in model.parameters()) < 5e6
+model.save_pretrained("{tmp_path}")
+model = lowbit.torch.from_pretrained("{tmp_path}")
+tokenizer = transformers.AutoTokenizer.from_pretrained("{tmp_path}")
+prompt = tokenizer("The capital of France is", return_tensors="pt")
+print(tokenizer.decode(model.generate(**prompt, max_new_tokens=8, do_sample=False)[0]))
+"""
+    assert "Paris" in run(sys.executable, "-c", program).stdout
 
 
 def test_without_repacking_lowbit_reads_the_file_in_place():

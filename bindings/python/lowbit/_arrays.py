@@ -88,6 +88,13 @@ def float_input(name: str, source: object, device: Device | None = None) -> Buff
         return array.astype(np.float32)
 
 
+def as_float32(array: Array) -> Array:
+    """NumPy's own cast would take bf16 for integers, where it is held as uint16."""
+    if array.dtype == BFLOAT16:
+        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.float32)
+
+
 def index_input(name: str, source: object, device: Device) -> Buffer:
     array = as_array(name, source, device)
     if array.dtype in (np.int32, np.int64):

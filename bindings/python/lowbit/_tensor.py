@@ -139,6 +139,12 @@ def planes_of(tensor: Tensor) -> Mapping[str, Any]:
     return tensor._planes
 
 
+def has_separate_rows(format: str) -> bool:
+    """Whether each row has its own row in every plane. `format` is a full name."""
+    planes = plane_specs(format, (256, 256), False).values()
+    return all(shape[0] == 256 for _, shape in planes)
+
+
 def has_tensor_scale(tensor: Tensor) -> bool:
     return tensor._has_tensor_scale
 

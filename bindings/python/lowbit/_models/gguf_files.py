@@ -60,6 +60,11 @@ class GgufContents:
     fields: dict[str, gguf.ReaderField]  # of the first part
     tensors: dict[str, Stored] = field(default_factory=dict)
 
+    @property
+    def architecture(self) -> str:
+        said = self.fields.get(gguf.Keys.General.ARCHITECTURE)
+        return str(said.contents()) if said else "unknown"
+
 
 class _Reader(gguf.GGUFReader):
     """Lists the tensors without viewing them. The package's view refuses a file that has one

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
+from lowbit._entries import FLOATS, Quantized
 from lowbit._models.model import Model
+from lowbit._safetensors import Spec
 
 _CONV1D = r"\.(c_attn|c_fc|c_proj|q_attn)\.weight$"
 _FUSED_EXPERTS = r"\.experts\.(gate_up_proj|down_proj|fc[12]\.weight)$"
@@ -31,6 +33,16 @@ def is_transposed(model: Model, name: str) -> bool:
 
 def is_stack_of_experts(name: str, shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and _EXPERTS.search(name) is not None
+
+
+def why_not_a_matrix(name: str, kind: Spec | Quantized) -> str | None:
+    """A stack of experts counts as one."""
+    is_stack = isinstance(kind, Quantized) and len(kind.shape) > 2
+    if len(kind.shape) != 2 and not is_stack and not is_stack_of_experts(name, kind.shape):
+        return f"not a matrix: {len(kind.shape)}-dimensional"
+    if isinstance(kind, Spec) and kind.dtype not in FLOATS:
+        return f"not f32, f16 or bf16: {kind.dtype}"
+    return "empty" if 0 in kind.shape else None
 
 
 def why_not_a_layer(model: Model, name: str, shape: tuple[int, ...]) -> str | None:

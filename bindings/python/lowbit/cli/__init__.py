@@ -13,14 +13,14 @@ import lowbit
 
 def _parser() -> argparse.ArgumentParser:
     try:
-        from lowbit.cli import compare, dequantize, info, quantize, selftest, tune
+        from lowbit.cli import calibrate, compare, dequantize, info, quantize, selftest, tune
     except ModuleNotFoundError as missing:
         sys.exit(f"lowbit: the command needs {missing.name}; install it with 'lowbit[cli]'")
 
     parser = argparse.ArgumentParser(prog="lowbit", description=lowbit.__doc__)
     parser.add_argument("--version", action="version", version=lowbit.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (compare, quantize, dequantize, info, tune, selftest):
+    for module in (compare, calibrate, quantize, dequantize, info, tune, selftest):
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)

@@ -22,10 +22,13 @@ from lowbit._entries import Entry, Quantized
 from lowbit._files import replacing
 from lowbit._matmul import usual_activations
 from lowbit._models.model import Model
+from lowbit._models.roles import why_not_a_matrix
 from lowbit._quantize import SEARCHES
+from lowbit._recipes.matrices import tensor_scale_for, why_not_shape
 from lowbit.cli import arguments
+from lowbit.cli.compare_on_text import Trials
+from lowbit.cli.compare_plot import plot
 from lowbit.cli.listing import print_reasons, progress
-from lowbit.cli.quantize import quantize_weights, why_not_a_matrix, why_not_shape
 
 # The keys that people give these formats. The others are compared at their defaults.
 USUAL_KEYS = {
@@ -42,13 +45,19 @@ FORMATS = [
     for name in lowbit.formats()
     for keys in USUAL_KEYS.get(name, [""])
 ]
+# Running a model takes longer, so by default only these are tried on a text.
+FORMATS_ON_TEXT = [f"int{bits}:group=32" for bits in (4, 5, 6, 8)]
 BATCHES = (1, 16)
 SLAB_VALUES = 1 << 18  # errors are summed a few rows at a time
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument("--format", action="append", help="may be repeated; default: every format")
+    parser.add_argument(
+        "--format",
+        action="append",
+        help="may be repeated; default: every format, or with --text a few",
+    )
     parser.add_argument("--search", choices=SEARCHES, help="for the integer formats")
     parser.add_argument("--json", action="store_true", help="print JSON, and not a table")
     parser.add_argument(
@@ -57,9 +66,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         const=Path("lowbit-compare.png"),
         metavar="FILE",
-        help="draw error against size, as PNG, SVG or PDF; default: %(const)s",
+        help="draw error, or with --text divergence and perplexity, against size;"
+        " as PNG, SVG or PDF; default: %(const)s",
     )
     parser.add_argument("--threads", type=int, default=0, help="default: every usable CPU")
+    text = parser.add_argument_group("running a language model, which needs transformers")
+    text.add_argument(
+        "--text", type=Path, metavar="FILE", help="add KL divergence and perplexity on this text"
+    )
+    text.add_argument(
+        "--windows",
+        type=int,
+        default=6,
+        help="the most of 512 tokens to take; default: %(default)s",
+    )
+    text.add_argument(
+        "--bits",
+        type=float,
+        action="append",
+        default=[],
+        metavar="B",
+        help="also try `quantize --bits B`; may be repeated",
+    )
+    text.add_argument(
+        "--calibration", type=Path, metavar="STATS", help="quantize the model with these"
+    )
 
 
 def _slabs(shape: tuple[int, ...]) -> Iterator[slice]:
@@ -105,7 +136,9 @@ class Tally:
             return
         start = time.perf_counter()
         try:
-            q = quantize_weights(values, self.format, self.search)
+            q = lowbit.quantize(
+                values, self.format, search=self.search, tensor_scale=tensor_scale_for(self.format)
+            )
         except lowbit.Error as refusal:
             if refusal.status != "LOWBIT_UNREPRESENTABLE":
                 raise
@@ -184,8 +217,16 @@ def _print(results: list[dict[str, Any]], skipped: dict[str, str]) -> None:
         "quantize_seconds": ("quantize s", ".2f"),
         **{f"matmul_ms_m{m}": (f"M={m} ms", ".2f") for m in BATCHES},
     }
+    if any("perplexity" in row for row in results):
+        columns |= {
+            "model_megabytes": ("MB", ".1f"),
+            "kl_divergence": ("KL", ".4f"),
+            "perplexity": ("perplexity", ".2f"),
+        }
     headers, styles = zip(*columns.values(), strict=True)
-    print(tabulate([[row[key] for key in columns] for row in results], headers, floatfmt=styles))
+    print(
+        tabulate([[row.get(key) for key in columns] for row in results], headers, floatfmt=styles)
+    )
     print(
         "\nBits include scales. Error is RMS, relative to the weights'."
         " Times are for all of a row's"
@@ -196,33 +237,33 @@ def _print(results: list[dict[str, Any]], skipped: dict[str, str]) -> None:
         print_reasons(f"{row['format']} skipped", row["skipped"])
 
 
-def _plot(results: list[dict[str, Any]], title: str, path: Path, kind: str) -> None:
-    from matplotlib.figure import Figure  # it takes a second to import
-
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    axes = figure.add_subplot(title=title, xlabel="bits per weight", ylabel="relative RMS error, %")
-    points = [row for row in results if row["tensors"] > 0]
-    for i, row in enumerate(sorted(points, key=lambda row: row["bits_per_weight"])):
-        point = (row["bits_per_weight"], 100 * row["relative_rms_error"])
-        axes.scatter(*point, label=row["format"], marker="osD^v"[i // 10 % 5])
-    if points and all(row["relative_rms_error"] > 0 for row in points):
-        axes.set_yscale("log")
-    axes.grid(alpha=0.3, which="both")
-    if points:
-        figure.legend(loc="outside right upper", fontsize="small")
-    figure.savefig(path, format=kind)
-
-
 def _report(options: argparse.Namespace) -> list[dict[str, Any]]:
-    tallies = [_tally_for(label, options.search) for label in options.format or FORMATS]
-    skipped = _measure(arguments.model_of(options), tallies)
+    if options.text is None and (options.bits or options.calibration):
+        raise lowbit.Error("--bits and --calibration are for --text, which is not given")
+    usual = FORMATS if options.text is None else [] if options.bits else FORMATS_ON_TEXT
+    tallies = [_tally_for(label, options.search) for label in options.format or usual]
+    model = arguments.model_of(options)
+    trials = None if options.text is None else Trials(model, options)
+    skipped = _measure(model, tallies)
     results = [tally.result() for tally in tallies]
+    on_text = {}
+    if trials is not None:
+        trials.add_to(results, options.bits)
+        on_text = {"float_perplexity": trials.float_perplexity}
     if options.json:
         machine = {"device": lowbit.device_name(), "threads": lowbit.get_num_threads()}
-        report = {"model": options.model, **machine, "formats": results, "skipped": skipped}
+        report = {
+            "model": options.model,
+            **machine,
+            **on_text,
+            "formats": results,
+            "skipped": skipped,
+        }
         print(json.dumps(report, indent=2))
-    else:
-        _print(results, skipped)
+        return results
+    _print(results, skipped)
+    if trials is not None:
+        print(f"In f32 its perplexity is {trials.float_perplexity:.2f}. KL is from f32, a token.")
     return results
 
 
@@ -235,4 +276,4 @@ def run(options: argparse.Namespace) -> None:
     if kind not in ("png", "svg", "pdf"):
         raise lowbit.Error(f"the plot is {options.plot}, but must end in .png, .svg or .pdf")
     with replacing(options.plot) as draft:  # first, so that a bad path costs no waiting
-        _plot(_report(options), options.model, draft, kind)
+        plot(_report(options), options.model, draft, kind)

@@ -73,8 +73,7 @@ def write(
 ) -> list[Path]:
     source = model.gguf or GgufContents({})
     copied = {name: stored for name, stored in source.tensors.items() if name not in changed}
-    architecture = source.fields.get(gguf.Keys.General.ARCHITECTURE)
-    writer = gguf.GGUFWriter(None, architecture.contents() if architecture else "unknown")
+    writer = gguf.GGUFWriter(None, source.architecture)
     _copy_metadata(source, writer)
 
     names = list(source.tensors or entries)

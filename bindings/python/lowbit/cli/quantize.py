@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import argparse
+import functools
+import math
 import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 import lowbit
-from lowbit import _tensor
-from lowbit._entries import FLOATS, Entry, Quantized
+from lowbit._arrays import Array
+from lowbit._entries import Entry, Quantized
 from lowbit._models import roles
 from lowbit._models.model import Model
-from lowbit._quantize import SEARCHES
+from lowbit._recipes import heads
+from lowbit._recipes.harm import Harm
+from lowbit._recipes.matrices import Matrix, tensor_scale_for
 from lowbit._safetensors import Spec
-from lowbit.cli import arguments, rewrite
-from lowbit.cli.gguf_output import TYPE_OF_FORMAT
+from lowbit.cli import arguments, choosing, rewrite
 from lowbit.cli.listing import print_reasons
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     rewrite.add_arguments(parser)
-    parser.add_argument("--format", help="default: int4:group=32, or for GGUF output q4_0")
-    parser.add_argument(
-        "--search", choices=SEARCHES, help="mse is slower, and has less squared error"
-    )
+    choosing.add_arguments(parser)
     parser.add_argument(
         "--keep",
         action="append",
@@ -31,38 +34,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="leave the tensors named like this, such as '*embed*', as they are; may be repeated",
     )
-
-
-def why_not_a_matrix(name: str, kind: Spec | Quantized) -> str | None:
-    """A stack of experts counts as one."""
-    is_stack = isinstance(kind, Quantized) and len(kind.shape) > 2
-    if len(kind.shape) != 2 and not is_stack and not roles.is_stack_of_experts(name, kind.shape):
-        return f"not a matrix: {len(kind.shape)}-dimensional"
-    if isinstance(kind, Spec) and kind.dtype not in FLOATS:
-        return f"not f32, f16 or bf16: {kind.dtype}"
-    return "empty" if 0 in kind.shape else None
-
-
-def why_not_shape(format: str, shape: tuple[int, ...]) -> str | None:
-    try:
-        _tensor.full_name(format, shape)
-    except lowbit.Error as refusal:
-        return str(refusal).rpartition(": ")[2]
-    return None
-
-
-def quantize_weights(values: object, format: str, search: str | None) -> lowbit.Tensor:
-    """Weights are small for NVFP4's block scales, so it always gets a tensor scale."""
-    scale = "auto" if format.startswith("nvfp4") else None
-    return lowbit.quantize(values, format, search=search, tensor_scale=scale)
-
-
-def _quantized(entry: Entry, kind: Quantized, search: str | None) -> Entry:
-    def read() -> lowbit.Tensor:
-        values = entry.array().swapaxes(-1, -2) if kind.is_transposed else entry.array()
-        return quantize_weights(values.reshape(kind.matrix_shape), kind.format, search)
-
-    return Entry(kind, read)
 
 
 def _why_kept(model: Model, name: str, options: argparse.Namespace) -> str | None:
@@ -74,40 +45,85 @@ def _why_kept(model: Model, name: str, options: argparse.Namespace) -> str | Non
         return f"already {own_type}"
     if any(fnmatchcase(name, pattern) for pattern in options.keep):
         return "named by --keep"
-    if reason := why_not_a_matrix(name, kind):
+    if reason := roles.why_not_a_matrix(name, kind):
         return reason
     # No host runs a lone safetensors file, so there every matrix is quantized.
     return None if container == "safetensors" else roles.why_not_a_layer(model, name, kind.shape)
 
 
-def run(options: argparse.Namespace) -> None:
-    container = rewrite.container_of(options.output)
-    default = "q4_0" if container == "gguf" else "int4:group=32"
-    format = _tensor.full_name(default if options.format is None else options.format, (0, 0))
-    if container == "gguf" and format not in TYPE_OF_FORMAT:
-        raise lowbit.Error(f"GGUF has no type for {format}; it has {', '.join(TYPE_OF_FORMAT)}")
-    model = arguments.model_of(options)
+def _kind_of(model: Model, name: str, format: str, options: argparse.Namespace) -> Quantized:
+    own = model.entries[name].kind
+    is_transposed = rewrite.container_of(options.output) == "folder" and roles.is_transposed(
+        model, name
+    )
+    return Quantized(
+        format, own.shape, tensor_scale_for(format) is not None, own.dtype, is_transposed
+    )
 
-    changed, kept = {}, {}
-    for name, entry in model.entries.items():
-        if reason := _why_kept(model, name, options):
-            kept[name] = reason
-            continue
-        is_transposed = container == "folder" and roles.is_transposed(model, name)
-        is_nvfp4 = format.startswith("nvfp4")
-        kind = Quantized(format, entry.kind.shape, is_nvfp4, entry.kind.dtype, is_transposed)
-        if reason := why_not_shape(format, kind.matrix_shape):
-            kept[name] = reason
-        else:
-            changed[name] = _quantized(entry, kind, options.search)
-    rewrite.rewrite(model, options, changed)
-    print_reasons("Left as they were:", kept)
 
-    total = sum(entry.kind.nbytes for entry in {**model.entries, **changed}.values())
-    kept_kinds = [model.entries[name].kind for name in kept]
-    floats = sum(kind.nbytes for kind in kept_kinds if isinstance(kind, Spec))
+def _rows_of(entry: Entry, kind: Quantized) -> Array:
+    values = entry.array().swapaxes(-1, -2) if kind.is_transposed else entry.array()
+    return values.reshape(kind.matrix_shape)
+
+
+def _matrices_of(model: Model, names: Sequence[str], options: argparse.Namespace) -> list[Matrix]:
+    kinds = {name: _kind_of(model, name, "", options) for name in names}
+    matrices = [
+        Matrix(name, kind.matrix_shape, functools.partial(_rows_of, model.entries[name], kind))
+        for name, kind in kinds.items()
+    ]
+    heads.assign_roles(matrices, model.entries)
+    return matrices
+
+
+def _print_shares(model: Model, changed: Mapping[str, Entry]) -> None:
+    kinds = {name: entry.kind for name, entry in {**model.entries, **changed}.items()}
+    floats = sum(kind.nbytes for kind in kinds.values() if isinstance(kind, Spec))
+    total = sum(kind.nbytes for kind in kinds.values())
     print(f"What is not quantized is {floats / max(total, 1):.1%} of the bytes.")
-    for pattern in options.keep:
-        if not any(fnmatchcase(name, pattern) for name in model.entries):
-            advice = "a pattern must match a whole name, as '*embed*' does"
-            print(f"lowbit: warning: --keep {pattern} matches no tensor; {advice}", file=sys.stderr)
+    matrices = [kind for name, kind in kinds.items() if not roles.why_not_a_matrix(name, kind)]
+    weights: Counter[str] = Counter()
+    for kind in matrices:
+        weights[kind.format if isinstance(kind, Quantized) else kind.dtype] += math.prod(kind.shape)
+    if count := weights.total():
+        shares = "; ".join(f"{own / count:.1%} {name}" for name, own in weights.most_common())
+        bits = 8 * sum(kind.nbytes for kind in matrices) / count
+        print(f"The matrices have {bits:.2f} bits a weight: {shares}.")
+
+
+def run(options: argparse.Namespace) -> None:
+    choosing.check(options)
+    model = arguments.model_of(options)
+    kept = {name: why for name in model.entries if (why := _why_kept(model, name, options))}
+    matrices = _matrices_of(model, [name for name in model.entries if name not in kept], options)
+    choice = choosing.choose(model, matrices, options)
+    harm = Harm("--bits gives it more")
+
+    def quantize(matrix: Matrix) -> lowbit.Tensor:
+        format = choice.formats[matrix.name]
+        own: dict[str, Any] = {"search": options.search, "tensor_scale": tensor_scale_for(format)}
+        q = matrix.quantize(format, **own)
+        if options.bits is None:
+            harm.check(matrix, q, choice.inputs_of_heads.get(matrix.name))
+        return q
+
+    changed = {
+        matrix.name: Entry(
+            _kind_of(model, matrix.name, format, options), functools.partial(quantize, matrix)
+        )
+        for matrix in matrices
+        if (format := choice.formats.get(matrix.name))
+    }
+    rewrite.rewrite(model, options, changed)
+    print_reasons("Left as they were:", kept | choice.unfit)
+    print_reasons("Changed in another way:", choice.notes)
+    _print_shares(model, changed)
+
+    warnings = harm.warnings()
+    for flag, patterns in (("--keep", options.keep), ("--format-of", dict(options.format_of))):
+        for pattern in patterns:
+            if not any(fnmatchcase(name, pattern) for name in model.entries):
+                advice = "a pattern must match a whole name, as '*embed*' does"
+                warnings.append(f"{flag} {pattern} matches no tensor; {advice}")
+    for warning in warnings:
+        print(f"lowbit: warning: {warning}", file=sys.stderr)

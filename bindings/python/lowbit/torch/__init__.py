@@ -1,5 +1,6 @@
 """lowbit in PyTorch: quantized modules and models, and tables that are sharded over processes."""
 
+from lowbit.torch._calibration import calibrate
 from lowbit.torch._modules import Embedding, EmbeddingBag, Linear
 from lowbit.torch._quantize import quantize_
 from lowbit.torch._sharded import ShardedTable
@@ -12,6 +13,7 @@ __all__ = [
     "Linear",
     "QuantizedWeight",
     "ShardedTable",
+    "calibrate",
     "from_pretrained",
     "quantize_",
 ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowbit import _tensor
+from lowbit import _arrays, _tensor
 from lowbit._abi import Error
 from lowbit._arrays import Array
 from lowbit._entries import Entry, Quantized
@@ -91,6 +91,4 @@ def as_float32(entry: Entry) -> Array:
         exponents = array.view(np.uint8).astype(np.int32)
         powers = np.ldexp(np.float32(1), np.minimum(exponents, 254) - 127)
         return np.where(exponents == 255, np.float32(np.nan), powers)
-    if entry.kind.dtype == "bfloat16":
-        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    return array.astype(np.float32)
+    return _arrays.as_float32(array)

@@ -6,6 +6,7 @@ from __future__ import annotations
 import importlib.metadata
 import importlib.util
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from torch import nn
@@ -18,13 +19,20 @@ _IS_AVAILABLE = (
     and int(importlib.metadata.version("transformers").partition(".")[0]) >= 5
 )
 if _IS_AVAILABLE:
-    from lowbit.torch._transformers import opening, quantizer  # which registers it
+    from lowbit.torch._transformers import loading, opening, quantizer  # which registers it
 
 
 def adopt(model: nn.Module, activations: Activations | None) -> None:
     """Teaches any of transformers' models in `model` about their quantized weights."""
     if _IS_AVAILABLE:
         quantizer.adopt(model, quantizer.LowbitConfig(activations))
+
+
+def parameter_names(model: nn.Module, checkpoint_names: Iterable[str]) -> dict[str, str]:
+    """The parameter that each of a checkpoint's tensors is loaded into."""
+    names = list(checkpoint_names)
+    targets = loading.targets_of(model, names) if names else {}
+    return {name: target for name, (target, _) in targets.items()}
 
 
 def from_pretrained(

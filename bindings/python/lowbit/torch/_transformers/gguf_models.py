@@ -28,8 +28,7 @@ _OTHERWISE_CONVERTED = ("qwen35", "qwen35moe")
 
 def _architecture(source: Model) -> str:
     assert source.gguf is not None
-    field = source.gguf.fields.get("general.architecture")
-    return str(field.contents()) if field else "unknown"
+    return source.gguf.architecture
 
 
 def config_of(source: Model) -> Any:

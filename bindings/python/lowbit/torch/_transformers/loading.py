@@ -10,7 +10,7 @@ import copy
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -75,24 +75,37 @@ def _arranged(
     return dict(_convert(model, target, converter, floats))
 
 
-def _by_parameter(model: Any, entries: Mapping[str, Entry]) -> dict[str, Entry | torch.Tensor]:
-    """What the quantized entries become, under the model's own names."""
+def _converters_of(model: Any) -> list[Any]:
+    return [
+        each for each in get_model_conversion_mapping(model) if isinstance(each, WeightConverter)
+    ]
+
+
+def targets_of(model: Any, names: Iterable[str]) -> dict[str, tuple[str, str | None]]:
+    """For each of a checkpoint's names, its parameter, and the pattern of any converter of it."""
     transforms = get_model_conversion_mapping(model)
     renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
-    converters = [each for each in transforms if isinstance(each, WeightConverter)]
-    state, prefix = model.state_dict(), model.base_model_prefix
+    converters, state = _converters_of(model), model.state_dict()
+    targets = {}
+    for name in sorted(names, key=dot_natural_key):
+        target, pattern = rename_source_key(
+            name, renamings, converters, model.base_model_prefix, state
+        )
+        if target in state or name in state:
+            targets[name] = (target, pattern) if target in state else (name, None)
+    return targets
 
+
+def _by_parameter(model: Any, entries: Mapping[str, Entry]) -> dict[str, Entry | torch.Tensor]:
+    """What the quantized entries become, under the model's own names."""
+    converters = _converters_of(model)
     found: dict[str, Entry | torch.Tensor] = {}
     to_convert: dict[str, dict[str, tuple[str, Entry]]] = defaultdict(dict)
-    for name in sorted(entries, key=dot_natural_key):
-        entry = entries[name]
-        target, pattern = rename_source_key(name, renamings, converters, prefix, state)
-        if target not in state and name in state:
-            target, pattern = name, None
-        if target in state and pattern is not None:
-            to_convert[target][name] = (pattern, entry)
-        elif target in state and isinstance(entry.kind, Quantized):
-            found[target] = entry
+    for name, (target, pattern) in targets_of(model, entries).items():
+        if pattern is not None:
+            to_convert[target][name] = (pattern, entries[name])
+        elif isinstance(entries[name].kind, Quantized):
+            found[target] = entries[name]
     for target, sources in to_convert.items():
         if any(isinstance(entry.kind, Quantized) for _, entry in sources.values()):
             first_pattern, _ = next(iter(sources.values()))

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
 import lowbit
+from lowbit import _tensor
 from lowbit.torch import _layers
 from lowbit.torch._modules import Embedding, Linear
 from lowbit.torch._weight import QuantizedWeight
@@ -74,11 +75,10 @@ def resize_token_embeddings(model: Any, *args: Any, **kwargs: Any) -> Any:
         kept = min(len(values), len(old))
         for name in ("data", "scales", "zeros"):
             new_plane, old_plane = getattr(q, name), getattr(source, name)
-            if new_plane is None or old.column_order is not None:
-                continue
             if (
-                source.format.endswith(("tensor", "128x128", "swizzled=yes"))
-                or "axis=0" in old.format
+                new_plane is None
+                or old.column_order is not None
+                or not _tensor.has_separate_rows(old.format)
             ):
                 continue
             new_plane[:kept] = old_plane[:kept]
