@@ -41,7 +41,7 @@ test large torch hosts differential gpu-inspect gpu-tables check-all: ASSERTIONS
 .PHONY: demo test check-all large lint sanitize tsan fuzz arm arm-build isas differential torch hosts \
   llama-plugin gpu gpu-check gpu-inspect gpu-tables \
   bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama \
-  bench-executorch bench-programs figures fixtures freeze \
+  bench-executorch bench-saved-models bench-calibration bench-programs figures fixtures freeze \
   format tools test-tools shared-tools package upstream dev clean
 
 demo: package
@@ -242,7 +242,8 @@ $(LLAMA)/build.ninja: $(GGML_SOURCE)/installed
 	  '-DCMAKE_CXX_FLAGS=-include $(CURDIR)/bench/ggml_amx_fix.h'
 
 llama-plugin: $(LLAMA)/build.ninja
-	cmake --build $(LLAMA) --parallel $$(nproc) --target llama-bench llama-completion llama-perplexity llama-quantize
+	cmake --build $(LLAMA) --parallel $$(nproc) --target llama-bench llama-completion llama-perplexity llama-quantize \
+	  llama-imatrix
 	cmake --preset release -B build/plugin -G Ninja $(STRICT) $(PLUGIN) \
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/plugin --parallel $$(nproc) --target ggml-lowbit
@@ -258,7 +259,19 @@ bench-programs: $(GGML)/installed $(ONEDNN)/installed
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
-bench: bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama bench-executorch
+bench: bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama bench-executorch \
+  bench-saved-models bench-calibration
+
+bench-calibration: llama-plugin upstream
+	@$(NEED) dict-devil
+	$(UPSTREAM)/bin/python bench/calibration.py
+
+build/loaders/installed: bench/saved_models.txt | $(UPSTREAM)/installed
+	$(UPSTREAM)/bin/pip install --quiet --no-deps --upgrade --target build/loaders -r $<
+	touch $@
+
+bench-saved-models: upstream build/loaders/installed
+	PYTHONPATH=build/loaders $(UPSTREAM)/bin/python bench/saved_models.py build/models
 
 bench-llama: llama-plugin bench-programs upstream
 	@$(NEED) dict-devil time
