@@ -96,9 +96,15 @@ def choose_formats(
         raise lowbit.Error(f"bits is {bits}, but this model needs at least {needed}")
 
     layers = sum(group.matrices[0].role == "layer" for group in groups)
+    in_layers = sum(math.prod(matrix.shape) for matrix in matrices if matrix.role == "layer")
     for group in groups:
         for matrix in group.matrices:
-            share = 1 / max(layers, 1) / len(group.matrices)
+            is_layer = matrix.role == "layer"
+            share = (
+                1 / layers / len(group.matrices)
+                if is_layer
+                else math.prod(matrix.shape) / (in_layers or weights)
+            )
             try:
                 group.losses += losses_of(matrix, group.formats, share)
             except lowbit.Error as refusal:

@@ -39,4 +39,9 @@ def inputs_of(head: Matrix, names: Collection[str], read: Callable[[str], Array]
     if not np.isfinite(squares).all() or not np.any(squares):
         return None
     has_outliers = bool(np.max(squares) > _OUTLYING_GAIN**2 * np.median(squares))
-    return Inputs(Moments(head.shape[1], np.asarray(squares).view), 1 / head.shape[0], has_outliers)
+    return Inputs(
+        Moments(head.shape[1], np.asarray(squares).view),
+        1 / head.shape[0],
+        is_guessed=True,
+        has_unmeasured_outliers=has_outliers,
+    )

@@ -16,10 +16,11 @@ WIDE_FORMATS = ("q2_k", "q3_k", "iq4_xs", "q4_k", "q5_k", "q6_k")
 
 _SAMPLED_ROWS, _LEAST_ROWS_OF_AN_EXPERT = 96, 8
 
-# The fixed rule, for matrices of unknown sensitivity: the loss for each unit of squared error,
-# relative to the weights' own. The layers share theirs. `lowbit calibrate` measures figures of this
-# size on small language models.
-_LOSS_OF_ALL_LAYERS, _LOSS_OF_A_HEAD, _LOSS_OF_A_TABLE = 20.0, 20.0, 2.0
+# The fixed rule, where nothing was measured. The layers together lose this much for each unit of
+# squared error, relative to the weights' own. Small language models lose about that.
+_LOSS_OF_ALL_LAYERS = 20.0
+# A weight of a table or a head counts for at least this many of the layers' weights.
+_WORTH_OF_A_TABLE, _WORTH_OF_AN_UNKNOWN_HEAD = 1.5, 4.0
 
 
 def sampled_rows(rows: int, count: int = _SAMPLED_ROWS) -> Array:
@@ -48,10 +49,10 @@ def _losses_of_part(
 ) -> Array:
     sample = as_float32(rows[sampled_rows(len(rows), count)])
     moments = None if inputs is None else inputs.moments.read()
+    scale = by_rule / (_weighted_squares(sample, moments) or math.inf)
     if inputs is not None and inputs.sensitivity is not None:
-        scale = inputs.sensitivity / 2 * len(rows) / len(sample)
-    else:
-        scale = by_rule / (_weighted_squares(sample, moments) or math.inf)
+        by_inputs = inputs.sensitivity / 2 * len(rows) / len(sample)
+        scale = max(by_inputs, scale) if inputs.is_guessed else by_inputs
 
     def loss(format: str) -> float:
         errors = lowbit.dequantize(quantize_rows(sample, format, inputs)) - sample
@@ -65,12 +66,14 @@ def _losses_of_part(
     return np.array([loss(format) for format in formats])
 
 
-def losses_of(matrix: Matrix, formats: Sequence[str], share_of_layers: float) -> Array:
-    by_rule = {
-        "head": _LOSS_OF_A_HEAD,
-        "table": _LOSS_OF_A_TABLE,
-        "layer": _LOSS_OF_ALL_LAYERS * share_of_layers,
-    }[matrix.role]
+def losses_of(matrix: Matrix, formats: Sequence[str], share: float) -> Array:
+    """`share` is a layer's of the number of layers, or another matrix's size over all of theirs."""
+    by_rule = _LOSS_OF_ALL_LAYERS * share
+    if matrix.role != "layer":
+        is_guessed = any(inputs.is_guessed for inputs in matrix.inputs)
+        by_rule *= (
+            _WORTH_OF_A_TABLE if matrix.role == "table" or is_guessed else _WORTH_OF_AN_UNKNOWN_HEAD
+        )
     parts = list(matrix.parts(matrix.read()))
     count = max(_SAMPLED_ROWS // len(parts), _LEAST_ROWS_OF_AN_EXPERT)
     each = [_losses_of_part(*part, formats, count, by_rule / len(parts)) for part in parts]

@@ -29,6 +29,7 @@ class Inputs:
     moments: Moments
     # If known, rows with errors e add  sensitivity * sum(e H e') / 2  to a token's KL divergence.
     sensitivity: float | None = None
+    is_guessed: bool = False  # from the weights of a norm
     has_unmeasured_outliers: bool = False  # a few inputs are far larger than `moments` says
 
 
