@@ -23,6 +23,8 @@ FORMATS = (
     "fp8_e4m3",
     "deepspeed",
     "deepspeed:bits=4",
+    *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "gguf_mxfp4", "iq4_nl"),
+    *("mxfp4", "mxfp8_e4m3", "mxfp8_e5m2", "nvfp4"),
 )
 
 
@@ -42,7 +44,7 @@ def against_a_copy(format: str, x: Array, out: Array) -> list[str]:
             lambda _: lowbit.dequantize(q, out=out),
             lambda _: lowbit.quantize(x, out=q),
         ],
-        2,
+        1,
     )
     shares = (f"{seconds * 1e3:.0f} = {copy / seconds:.2f}x" for seconds in (dequantize, quantize))
     return [format, f"{copy * 1e3:.0f}", *shares]

@@ -12,11 +12,11 @@ set(lowbit_int8_panel_sources
   ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/micro/int8_tiles.cpp)
 set(lowbit_int8_sources
   ${lowbit_int8_panel_sources} ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/micro/int8_rows.cpp)
-set(lowbit_bag_sources
-  ${PROJECT_SOURCE_DIR}/kernels/cpu/embedding/bags.cpp
-  ${PROJECT_SOURCE_DIR}/kernels/cpu/embedding/bags_fused.cpp
-  ${PROJECT_SOURCE_DIR}/kernels/cpu/embedding/bags_fused_bytes.cpp)
 set(lowbit_isa_sources
+  cpu/embedding/bags.cpp
+  cpu/embedding/bags_decoded.cpp
+  cpu/embedding/bags_fused.cpp
+  cpu/embedding/bags_staged.cpp
   cpu/embedding/decode.cpp
   cpu/embedding/packed_tiles.cpp
   cpu/matmul/micro/column_scales.cpp
@@ -36,7 +36,7 @@ set(lowbit_isa_sources
   cpu/simd/floats.cpp
   onednn/kernel.cpp)
 list(TRANSFORM lowbit_isa_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
-list(APPEND lowbit_isa_sources ${lowbit_codec_sources} ${lowbit_bag_sources})
+list(APPEND lowbit_isa_sources ${lowbit_codec_sources})
 
 set(LOWBIT_ISA_OPTIMIZATION -O3 CACHE STRING
   "For the SIMD kernels, whatever the build type: they count on unrolling to stay in registers")
@@ -88,7 +88,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     SOURCES ${lowbit_isa_sources} ${lowbit_int8_panel_sources} FLAGS ${avx512})
   if(TARGET lowbit_avx512)
     lowbit_add_isa(avx512_vnni avx512 DOT vnni_dot.h
-      SOURCES ${lowbit_int8_sources} ${lowbit_bag_sources} FLAGS ${avx512} -mavx512vnni)
+      SOURCES ${lowbit_int8_sources} FLAGS ${avx512} -mavx512vnni)
     lowbit_add_isa(avx512_bf16 avx512 DOT int8_dot.h
       SOURCES kernels/cpu/matmul/micro/bf16_rows.cpp kernels/cpu/matmul/micro/bf16_staged.cpp
       FLAGS ${avx512} -mavx512vbmi -mavx512bf16)

@@ -43,9 +43,9 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
 // clang-format off
 namespace avx2 { LOWBIT_ISA_RECORDS LOWBIT_INT8_RECORDS extern const Kernel<MatmulProblem> kMatmulI8Winograd; }
 namespace avx_vnni { LOWBIT_INT8_RECORDS }
-namespace avx512 { LOWBIT_ISA_RECORDS LOWBIT_INT8_PANEL_RECORDS }
+namespace avx512 { LOWBIT_ISA_RECORDS LOWBIT_INT8_PANEL_RECORDS extern const Kernel<EmbeddingBagProblem> kEmbeddingBagByVnnisName; }
 namespace avx512_bf16 { extern const Kernel<MatmulProblem> kMatmulBf16Rows, kMatmulBf16Staged; }
-namespace avx512_vnni { LOWBIT_INT8_RECORDS extern const Kernel<EmbeddingBagProblem> kEmbeddingBag; }
+namespace avx512_vnni { LOWBIT_INT8_RECORDS }
 namespace amx { extern const Kernel<MatmulProblem> kMatmulI8Staged, kMatmulI8BlocksStaged, kMatmulBf16Rows, kMatmulBf16Staged; }
 namespace neon { LOWBIT_ISA_RECORDS LOWBIT_INT8_RECORDS }
 namespace dotprod { LOWBIT_INT8_RECORDS }

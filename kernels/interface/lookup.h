@@ -66,15 +66,16 @@ struct Lookup {
 template <class Visit>
 LOWBIT_HOST_INLINE int64_t for_each_row(const Lookup& lookup, int64_t begin, int64_t end,
                                         Visit visit) {
-  constexpr int64_t kRowsAhead = 8;
+  constexpr int64_t kRowsAhead = 16;
   for (int64_t f = 0, place = begin; place < end; ++f) {
     const int64_t last = min(lookup.start((f + 1) * lookup.batch), end);
     if (last <= place) continue;
     const TableBinding feature = lookup.feature(f);
+    const RowPrefetcher prefetcher(*feature.table);
     for (; place < last; ++place) {
       if (place + kRowsAhead < last) {
         const int64_t coming = feature.row_of(lookup.indices.integer(place + kRowsAhead));
-        if (coming >= 0) prefetch_row(*feature.table, coming);
+        if (coming >= 0) prefetcher.fetch(coming);
       }
       const int64_t row = lookup.row_at(feature, place);
       if (row == kBadIndex) return place;

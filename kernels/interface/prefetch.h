@@ -41,21 +41,43 @@ LOWBIT_HOST_INLINE void prefetch_across_pages(const void* base, int64_t offset, 
   }
 }
 
-// The start of a row, in each plane. Past that, the hardware has seen the pattern.
-LOWBIT_HOST_INLINE void prefetch_row(const Matrix& table, int64_t row) {
-  constexpr int64_t kMostBytes = 4 * kCacheLine;
-  if (is_tiled(table)) row /= kPanelRows;
-  const auto fetch = [&](const Plane& plane) {
-    const int64_t bytes = min(plane.row_bytes, kMostBytes);
-    if (bytes == 0) return;
-    prefetch(plane.row(row), 0, bytes);
-    prefetch(plane.row(row), bytes - 1);
-  };
-  fetch(table.data);
-  // Parameters that rows share are likely in cache, and swizzled ones are scattered.
-  if (table.group_rows > 1 || table.format.swizzled) return;
-  fetch(table.scales);
-  fetch(table.zeros);
-}
+// Asks for the start of a row, in each plane. Past that, the hardware has seen the pattern.
+class RowPrefetcher {
+ public:
+  LOWBIT_HOST_INLINE explicit RowPrefetcher(const Matrix& table)
+      : data_(table.data.data),
+        stride_(table.data.stride),
+        last_(clamp<int64_t>(table.data.row_bytes, 1, 5 * kCacheLine) - 1),
+        rows_shift_(is_tiled(table) ? kPanelRowsShift : 0) {
+    // Parameters that rows share are likely in cache, and swizzled ones are scattered.
+    if (table.group_rows > 1 || table.format.swizzled || is_tiled(table)) return;
+    if (table.scales.rows > 1) scales_ = table.scales;
+    if (table.zeros.rows > 1) zeros_ = table.zeros;
+  }
+
+  LOWBIT_HOST_INLINE void fetch(int64_t row) const {
+    fetch_data((row >> rows_shift_) * stride_);
+    if (scales_.data != nullptr) prefetch(scales_.data, row * scales_.stride);
+    if (zeros_.data != nullptr) prefetch(zeros_.data, row * zeros_.stride);
+  }
+
+  // Of the row that starts this many bytes into the data plane.
+  LOWBIT_HOST_INLINE void fetch_data(int64_t start) const {
+    prefetch(data_, start);
+    prefetch(data_, start + last_);
+    for (int64_t at = kCacheLine; at < last_; at += kCacheLine) prefetch(data_, start + at);
+  }
+
+ private:
+  static constexpr int kPanelRowsShift = 4;
+  static_assert(1 << kPanelRowsShift == kPanelRows);
+
+  const uint8_t* data_;
+  int64_t stride_;
+  int64_t last_;
+  int rows_shift_;
+  Plane scales_ = {};
+  Plane zeros_ = {};
+};
 
 }  // namespace lowbit

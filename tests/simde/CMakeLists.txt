@@ -6,7 +6,7 @@ set(flags -O1 -DLOWBIT_QUICK_COMPILE -mavx2 -mfma -mf16c -Wno-psabi -w
 lowbit_add_isa_objects(simde_avx512 avx512 avx512 DOT int8_dot.h
   SOURCES ${lowbit_isa_sources} ${lowbit_int8_panel_sources} FLAGS ${flags})
 lowbit_add_isa_objects(simde_avx512_vnni avx512_vnni avx512 DOT vnni_dot.h
-  SOURCES ${lowbit_int8_sources} ${lowbit_bag_sources} FLAGS ${flags})
+  SOURCES ${lowbit_int8_sources} FLAGS ${flags})
 lowbit_add_isa_objects(simde_avx_vnni avx_vnni avx2 DOT vnni_dot.h
   SOURCES ${lowbit_int8_sources} FLAGS ${flags})
 lowbit_add_objects(simde_features features.cpp)

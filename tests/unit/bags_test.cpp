@@ -125,6 +125,30 @@ TEST_P(EmbeddingBag, IsRightForExtremeScales) {
   }
 }
 
+TEST_P(EmbeddingBag, IsRightForHugeWeightsAndForATinyOneBesideAConstantRow) {
+  for (const char* format : {"fbgemm:bits=2", "fbgemm:bits=4", "fbgemm:bits=8,scale=f16"}) {
+    const Plain x(LOWBIT_F32, 2, 64);
+    for (int64_t col = 0; col < x.cols; ++col) {
+      x.set(0, col, 0);
+      x.set(1, col, 0.01F * (float(col) / 31.5F - 1));
+    }
+    const Quantized table = quantized(scalar, x, format);
+    const lowbit_feature feature = feature_of(table);
+    for (const float weight : {1e-5F, 1e37F}) {
+      const Plain weights(LOWBIT_F32, 1, 2);
+      weights.set(0, 0, 1);
+      weights.set(0, 1, weight);
+      const Plain indices = index_list({0, 1});
+      const Plain offsets = index_list({0, 2});
+      const Plain out(LOWBIT_F32, 1, x.cols);
+      auto args = embedding_bag_args({&feature, 1}, indices, offsets, out);
+      args.weights = weights.dense();
+      if (!run(lowbit_embedding_bag, args)) continue;
+      EXPECT_NEAR(out.get(0, 63) / weight, 0.01, 1e-4) << format;
+    }
+  }
+}
+
 TEST_P(EmbeddingBag, IsRightForLongBagsAndForManyShortOnes) {
   std::vector<int64_t> sizes(700, 1);
   sizes.insert(sizes.end(), {64, 65, 128, 3000, 0, 1023, 40});

@@ -1,7 +1,7 @@
 // What every operation needs from a format, at SIMD speed. Operations are written once over this.
 #pragma once
 
-#include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/codecs/staged_rows.h"
 #include "kernels/formats/dispatch.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -26,6 +26,8 @@ struct ChunkCodec {
   // The inverse. A vector of zeros must follow the codes.
   void (*pack)(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
                const uint8_t* codes) = nullptr;
+
+  RowStager stager = {};
 };
 
 // The SIMD twin of each scalar codec. chunk_codec() does not compile if one is missing.

@@ -4,13 +4,14 @@
 #include "kernels/cpu/codecs/fp8.h"
 #include "kernels/cpu/codecs/groups.h"
 #include "kernels/cpu/codecs/levels.h"
+#include "kernels/cpu/codecs/ocp.h"
 #include "kernels/formats/codecs/mx4.h"
-#include "kernels/formats/codecs/ocp.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
 struct Mx4Vectors : Mx4Codec {
+  static constexpr StagedElements kStaged = StagedElements::kSignedBytes;
   using CodeMap = LevelBytes<Elements::kE2m1>;
   static constexpr Fitting kFitting = Fitting::kByLanes;
   using Mx4Codec::Mx4Codec;
@@ -65,10 +66,9 @@ struct TinyFloatBytes {
   }
 };
 
-struct OcpVectors : OcpCodec {
+struct OcpVectors : OcpLanes {
   using CodeMap = TinyFloatBytes;
-  static constexpr Fitting kFitting = Fitting::kByGroup;
-  using OcpCodec::OcpCodec;
+  using OcpLanes::OcpLanes;
 
   template <class Map = Unchanged>
   void unpack(int64_t col, int64_t count, uint8_t* codes, Map map = {}) const {
@@ -82,6 +82,8 @@ struct OcpVectors : OcpCodec {
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
     return encoder.multiplier == 0 ? U8{} : e2m1_codes<Ties::kToEven>(x, encoder.multiplier);
   }
+
+  static U8 codes_of_scaled(const FourVectors& x) { return e2m1_codes<Ties::kToEven>(x, 1); }
 
   void pack(int64_t col, int64_t count, const uint8_t* codes) const {
     pack_stream<4>(codes, count, data + (col >> 1));

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/codecs/bit_stream.h"
 #include "kernels/cpu/codecs/groups.h"
-#include "kernels/formats/codecs/ocp.h"
+#include "kernels/cpu/codecs/ocp.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
@@ -11,7 +11,6 @@ namespace {
 template <class Codec, Elements Type>
 struct ByteVectors : Codec {
   static constexpr Elements kType = Type;
-  static constexpr Fitting kFitting = Fitting::kByGroup;
   using Codec::Codec;
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
@@ -24,6 +23,7 @@ struct ByteVectors : Codec {
 
 template <Elements Type>
 struct Fp8Vectors : ByteVectors<Fp8Codec, Type> {
+  static constexpr Fitting kFitting = Fitting::kByGroup;
   using ByteVectors<Fp8Codec, Type>::ByteVectors;
 
   // FP8 has no zero point, so that field says whether the group is in range.
@@ -39,8 +39,8 @@ struct Fp8Vectors : ByteVectors<Fp8Codec, Type> {
 };
 
 template <Elements Type>
-struct MxFp8Vectors : ByteVectors<OcpCodec, Type> {
-  using ByteVectors<OcpCodec, Type>::ByteVectors;
+struct MxFp8Vectors : ByteVectors<OcpLanes, Type> {
+  using ByteVectors<OcpLanes, Type>::ByteVectors;
 
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
     return encoder.multiplier == 0 ? U8{}
@@ -56,6 +56,16 @@ LOWBIT_FLATTEN void decode(const Matrix& matrix, int64_t row, int64_t col, int64
   for_each_segment(matrix.group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
     const float scale = codec.params(group).scale;
     fill_floats<Mode>(out, begin, end, count, [&](int64_t i) { return elements.at(i) * scale; });
+  });
+}
+
+template <class Vectors>
+LOWBIT_FLATTEN void stage(const RowsToStage& rows, const StagedRows& staged) {
+  const auto unpack = [col = rows.col, cols = rows.cols](const Vectors& codec, uint8_t* to) {
+    Fp8Chunk<Vectors::kType>::widen(codec.data + col, cols, to);
+  };
+  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group) {
+    return Params{codec.params(group).scale * f16_shortfall(fp8_type(Vectors::kType)), 0};
   });
 }
 
@@ -86,8 +96,11 @@ bool encode_squares(const QuantizeProblem& p, int64_t top) {
 
 template <class Vectors, auto Encode = encode_groups<Vectors>>
 constexpr ChunkCodec kChunks = {decode<Vectors, Stores::kCached>,
-                                decode<Vectors, Stores::kStreamed>, Encode, unpack_codes<Vectors>,
-                                pack_codes<Vectors>};
+                                decode<Vectors, Stores::kStreamed>,
+                                Encode,
+                                unpack_codes<Vectors>,
+                                pack_codes<Vectors>,
+                                {stage<Vectors>, StagedElements::kHalves}};
 
 }  // namespace
 

@@ -61,11 +61,15 @@ LOWBIT_INLINE bool is_plain_fp8_row(const GroupStats& stats, const QuantizeOptio
 template <Elements Type>
 class Fp8Chunk {
  public:
-  LOWBIT_INLINE Fp8Chunk(const uint8_t* bytes, int64_t count) {
+  LOWBIT_INLINE Fp8Chunk(const uint8_t* bytes, int64_t count) { widen(bytes, count, halves_); }
+
+  // Writes whole vectors of f16, each of which is its element over f16_shortfall().
+  LOWBIT_INLINE static void widen(const uint8_t* bytes, int64_t count, void* halves) {
     constexpr int64_t kStep = kVectorBytes / 2;
+    auto* to = static_cast<uint8_t*>(halves);
     int64_t i = 0;
-    for (; i + kStep <= count; i += kStep) store(halves_ + i, to_halves(bytes + i));
-    if (i < count) store(halves_ + i, to_halves(Tail(bytes + i, count - i).bytes));
+    for (; i + kStep <= count; i += kStep) store(to + 2 * i, to_halves(bytes + i));
+    if (i < count) store(to + 2 * i, to_halves(Tail(bytes + i, count - i).bytes));
   }
 
   LOWBIT_INLINE F32 at(int64_t i) const { return widen_f16(halves_ + i) * f16_shortfall(kType); }

@@ -59,7 +59,7 @@ struct BlockVectors : BlockCodec<Known> {
 
   using CodeMap = std::conditional_t<has_levels(kFormat), LevelBytes<kFormat.elements>, Unchanged>;
   static constexpr Fitting kFitting =
-      kFormat.fit == Fit::kBlockSearch ? Fitting::kBySearch : Fitting::kByGroup;
+      kFormat.fit == Fit::kBlockSearch ? Fitting::kBySearch : Fitting::kByLanes;
   using BlockCodec<Known>::BlockCodec;
 
   template <class Map = Unchanged>
@@ -92,6 +92,46 @@ struct BlockVectors : BlockCodec<Known> {
     if constexpr (has_levels(kFormat)) return level_values(codes, params);
     if constexpr (!has_bias(kFormat)) return zero_point_values(codes, params);
     return to_float(widen_u8(codes)) * params.scale + params.offset;
+  }
+
+  // The twin of BlockCodec::fit, where no group has its peak with both signs.
+  LaneEncoders fit_lanes(int64_t first, const LaneStats& stats,
+                         const QuantizeOptions& /*options*/) const {
+    if constexpr (kFormat.fit == Fit::kSignedPeak) {
+      const F32 peak = -stats.low > stats.high ? stats.low : stats.peak();
+      return store_scales(first, peak / -float{kFormat.zero_code}, F32{}, kFormat.zero_code + 0.5F);
+    } else if constexpr (kFormat.fit == Fit::kPeak) {
+      return store_scales(first, stats.peak() / float(codes_each_side(kFormat)), F32{}, 0);
+    } else if constexpr (kFormat.fit == Fit::kRange) {
+      return store_scales(first, (stats.high - stats.low) / largest_code(kFormat.bits), stats.low,
+                          0.5F);
+    } else {
+      return store_exponents(first, stats.peak());
+    }
+  }
+
+  LaneEncoders store_scales(int64_t first, F32 d, F32 minimum, float zero) const {
+    uint16_t halves[2][kLanes];
+    narrow_to_f16(halves[0], d);
+    narrow_to_f16(halves[1], minimum);
+    for (int64_t i = 0; i < kLanes; ++i) {
+      store(this->block(first + i) + kFormat.block.scale_at, halves[0][i]);
+      if (has_bias(kFormat)) store(this->block(first + i) + kFormat.block.minimum_at, halves[1][i]);
+    }
+    const bool fits =
+        !any(round_to_f16(greater(magnitude_of(d), magnitude_of(minimum))) == kInfinity);
+    return {fits, magnitude_of(d) >= kSmallestNormal ? 1 / d : F32{}, minimum, splat(zero)};
+  }
+
+  LaneEncoders store_exponents(int64_t first, F32 peak) const {
+    const I32 binade = I32(peak) >> kFloatFractionBits;
+    const F32 ulps_short = to_float(0x800000 - (I32(peak) & 0x7FFFFF));
+    const F32 next_log = to_float(binade - 126);
+    const I32 rounded = binade - (next_log - ulps_short * kLog2OfAnUlp == next_log);  // true is -1
+    const I32 exponent = greater((rounded < 254 ? rounded : 254) - 2, I32{});
+    for (int64_t i = 0; i < kLanes; ++i)
+      this->block(first + i)[kFormat.block.scale_at] = uint8_t(exponent[i]);
+    return {true, F32((254 - exponent) << kFloatFractionBits), F32{}};
   }
 
   // The twin of BlockCodec::encode.

@@ -97,13 +97,16 @@ class RowEncoder {
       const float* x = load_chunk(col, count);
       if (!fit_chunk(x, col, count)) return false;
       const Lookahead ahead = {p_.x.at(row_, col), lookahead, size};
-      int64_t segment = 0;
-      for_each_segment(group_cols, col, count, [&](int64_t /*group*/, int64_t begin, int64_t end) {
-        const Encoder encoder = encoders_.get(segment++);
-        fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t distinct) {
-          return codec.codes_of(FourVectors(x + i, distinct), encoder);
-        });
-      });
+      if (!encode_sixteens(x, count, ahead, codes)) {
+        int64_t segment = 0;
+        for_each_segment(group_cols, col, count,
+                         [&](int64_t /*group*/, int64_t begin, int64_t end) {
+                           const Encoder encoder = encoders_.get(segment++);
+                           fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t distinct) {
+                             return codec.codes_of(FourVectors(x + i, distinct), encoder);
+                           });
+                         });
+      }
       store(codes + count, U8{});
       codec.pack(col, count, codes);
     }
@@ -112,10 +115,34 @@ class RowEncoder {
 
  private:
   static constexpr bool kAlwaysSearches = Vectors::kFitting == Fitting::kBySearch;
+  // Its groups may be 16 columns, and it can give each vector a multiplier of its own.
+  static constexpr bool kHasSixteens = requires(const FourVectors& x) {
+    Vectors::codes_of_scaled(x);
+  };
 
   LOWBIT_INLINE bool fits_by_lanes() const {
-    return (p_.out.group_cols == 32 || p_.out.group_cols == 64) && !has_sign_bits(p_.out.format) &&
-           !is_searched(p_.out.format, p_.options);
+    const int64_t cols = p_.out.group_cols;
+    return (cols == 32 || cols == 64 || (kHasSixteens && cols == 16)) &&
+           !has_sign_bits(p_.out.format) && !is_searched(p_.out.format, p_.options);
+  }
+
+  // Several groups at a time, since one would not fill four vectors. False if it does not apply.
+  LOWBIT_INLINE bool encode_sixteens(const float* x, int64_t count, const Lookahead& ahead,
+                                     uint8_t* codes) const {
+    if constexpr (kHasSixteens) {
+      if (p_.out.group_cols != 16) return false;
+      int lost = 0;
+      for (int64_t segment = 0; segment < count / 16; ++segment)
+        lost |= int(encoders_.multiplier[segment] == 0);
+      if (lost != 0) return false;
+      fill_codes(codes, 0, count, ahead, [&](int64_t i, int64_t distinct) {
+        FourVectors scaled(x + i, distinct);
+        for (int64_t v = 0; v < 4; ++v)
+          scaled.vectors[v] *= encoders_.multiplier[(i + v % distinct * kLanes) >> 4];
+        return Vectors::codes_of_scaled(scaled);
+      });
+    }
+    return kHasSixteens;
   }
 
   // A segment's last vector may start anywhere, and must not run past the caller's row.
@@ -132,6 +159,9 @@ class RowEncoder {
     const int64_t group_cols = p_.out.group_cols;
     bool valid = true;
     int64_t segment = 0;
+    if constexpr (kHasSixteens) {
+      if (fits_by_lanes() && group_cols == 16) segment = fit_by_lanes<16>(x, col, count, valid);
+    }
     if constexpr (!kAlwaysSearches) {
       if (fits_by_lanes() && group_cols == 32) segment = fit_by_lanes<32>(x, col, count, valid);
       if (fits_by_lanes() && group_cols == 64) segment = fit_by_lanes<64>(x, col, count, valid);
@@ -184,15 +214,17 @@ class RowEncoder {
       if (!stats.finite) break;
       const int64_t group = col / GroupCols + segment;
       if constexpr (Vectors::kFitting == Fitting::kByLanes) {
-        const LaneEncoders lanes = codec.fit_lanes(group, stats, p_.options);
-        store(encoders_.multiplier + segment, lanes.multiplier);
-        store(encoders_.offset + segment, lanes.offset);
-        store(encoders_.zero + segment, lanes.zero);
-        valid = valid && lanes.valid;
-      } else {
-        for (int64_t i = 0; i < kLanes; ++i) {
-          valid = encoders_.set(segment + i, fit(group + i, stats.of(i))) && valid;
+        if (p_.out.format.fit != Fit::kSignedPeak || !any(-stats.low == stats.high)) {
+          const LaneEncoders lanes = codec.fit_lanes(group, stats, p_.options);
+          store(encoders_.multiplier + segment, lanes.multiplier);
+          store(encoders_.offset + segment, lanes.offset);
+          store(encoders_.zero + segment, lanes.zero);
+          valid = valid && lanes.valid;
+          continue;
         }
+      }
+      for (int64_t i = 0; i < kLanes; ++i) {
+        valid = encoders_.set(segment + i, fit(group + i, stats.of(i))) && valid;
       }
     }
     return segment;
@@ -223,10 +255,37 @@ LOWBIT_FLATTEN void pack_codes(const Matrix& matrix, int64_t row, int64_t col, i
   Vectors(matrix, row).pack(col, count, codes);
 }
 
+// A codec has a stager if it names its kStaged elements: the bytes that its values() takes, to
+// which those must be linear.
 template <class Vectors>
-constexpr ChunkCodec kRowChunks = {
-    decode_groups<Vectors, Stores::kCached>, decode_groups<Vectors, Stores::kStreamed>,
-    encode_groups<Vectors>, unpack_codes<Vectors>, pack_codes<Vectors>};
+LOWBIT_FLATTEN void stage_rows(const RowsToStage& rows, const StagedRows& staged) {
+  const auto unpack = [col = rows.col, cols = rows.cols](const Vectors& codec, uint8_t* to) {
+    if constexpr (std::is_same_v<typename Vectors::CodeMap, Unchanged>) {
+      codec.unpack(col, cols, to);
+    } else {
+      codec.unpack(col, cols, to, typename Vectors::CodeMap());
+    }
+  };
+  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group) {
+    const Params params = codec.params(group);
+    constexpr bool kHasBias = Vectors::kStaged == StagedElements::kUnsignedBytes;
+    return Params{params.scale, kHasBias ? codec.decode(0, params) : 0};
+  });
+}
+
+template <class Vectors>
+constexpr RowStager stager_of() {
+  if constexpr (requires { Vectors::kStaged; }) return {stage_rows<Vectors>, Vectors::kStaged};
+  return {};
+}
+
+template <class Vectors>
+constexpr ChunkCodec kRowChunks = {decode_groups<Vectors, Stores::kCached>,
+                                   decode_groups<Vectors, Stores::kStreamed>,
+                                   encode_groups<Vectors>,
+                                   unpack_codes<Vectors>,
+                                   pack_codes<Vectors>,
+                                   stager_of<Vectors>()};
 
 // Tiles are never written. Gathering a row from them is too slow for streamed stores to help.
 template <class Vectors>

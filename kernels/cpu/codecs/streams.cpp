@@ -11,6 +11,7 @@ namespace {
 
 template <class Codec>
 struct StreamVectors : Codec {
+  static constexpr StagedElements kStaged = StagedElements::kUnsignedBytes;
   using Codec::Codec;
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
@@ -85,6 +86,7 @@ struct FbgemmVectors : StreamVectors<FbgemmCodec> {
 };
 
 struct ExecutorchVectors : ExecutorchCodec {
+  static constexpr StagedElements kStaged = StagedElements::kUnsignedBytes;
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByGroup;
   using ExecutorchCodec::ExecutorchCodec;

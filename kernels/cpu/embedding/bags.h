@@ -1,56 +1,68 @@
-// Pooling a batch of rows, which is the only part of a bag that depends on the format.
+// Pooling a run of bags, which is the only part of the operation that depends on the format.
 #pragma once
 
 #include "kernels/cpu/simd/simd.h"
 
-#include LOWBIT_INT8_DOT
-
-namespace lowbit::LOWBIT_DOT {
-
-// A bag is pooled this many indices at a time, so that its rows stay in L1 from pass to pass.
-constexpr int64_t kBatchRows = 64;
+namespace lowbit::LOWBIT_ISA {
 
 // How many rows ahead memory is asked for.
 constexpr int64_t kRowsAhead = 32;
 
-// Prefetches `Bytes` of a coming row that end at last + offset. Their first cache line may be left
-// out, because the pass over the columns before them has asked for it.
-template <int64_t Bytes>
-LOWBIT_INLINE void prefetch_back(const uint8_t* last, int64_t offset) {
-  constexpr int64_t kSpan = (Bytes - 1) / kCacheLine * kCacheLine;
-  prefetch(last, offset - kSpan, kSpan + 1);
-}
+// Poolers work in steps of this many columns.
+constexpr int64_t kStepCols = 32;
+constexpr int64_t kStepVectors = kStepCols / kLanes;
 
-// A fused row has its one scale and bias beside its codes, as FBGEMM's rows do.
-struct FusedRow {
-  const uint8_t* data;
-  const uint8_t* pair;  // the scale, then the bias
-};
+// The sums of a pass over a bag's rows take half of the registers.
+constexpr int64_t kMostSteps = kRegisters / 2 / kStepVectors;
 
-// At least one row and at most kBatchRows, over at most kChunk columns from a multiple of kChunk.
-struct RowBatch {
+// Biases are summed apart from codes, and added after this many rows. Codes are never negative, so
+// without them a sum would only grow, and round ever more coarsely.
+constexpr int64_t kRowsPerBias = 32;
+
+// Some bags of one table, over at most kChunk columns from a multiple of kChunk.
+struct BagRun {
   const Matrix* table;
   int64_t col;
   int64_t cols;
-  // Each row's number times `stride`. At least kRowsAhead + kLanes other rows' follow, which may be
-  // read as well as prefetched.
-  const int64_t* row_starts;
-  int64_t stride;        // 1, or for fused rows their stride in bytes, which spares a multiply
-  const float* weights;  // null for none; whole vectors may be read
+  // Each row's number, times the pooler's row_unit. kRowsAhead more follow, which are only
+  // prefetched.
+  const int64_t* rows;
+  const float* weights;   // for each row, or null
+  const int32_t* starts;  // bag i has the rows from starts[i] up to starts[i + 1]
   int64_t count;
-  FusedRow first_row;  // row 0, if the pooler is for fused rows
+  uint8_t* out;  // f32, with no alignment
+  int64_t out_stride;
 };
 
-// Sets `pooled`, which has room for kChunk values, to the batch's weighted sum or its maximum.
-using Pooler = void (*)(const RowBatch& batch, float* pooled);
+struct Pooler {
+  // Writes each bag's weighted sum, or its maximum. A bag's bits do not depend on the others.
+  void (*pool)(const BagRun& run);
+  int64_t row_unit;      // 1, or the bytes from a row to the next, which spares it a multiply
+  int64_t written_cols;  // the run's columns, or more if it writes whole steps
+};
 
-// For any format.
-void sum_decoded(const RowBatch& batch, float* pooled);
+// For any format. The maximum of no rows is -Inf.
+Pooler decoding_pooler(int64_t cols, bool is_max);
 
-// For fused 8-bit rows with f32 parameters, and at least kVectorBytes columns.
-void sum_fused_bytes(const RowBatch& batch, float* pooled);
+// These two sum codes without decoding them, and give a null `pool` for what they cannot take.
+// The first reads fused rows where they lie. The second first unpacks a few rows to bytes.
+Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted);
+Pooler staging_pooler(const Matrix& table, int64_t cols);
 
-// Sums fused rows without decoding them first. Null if these columns are not for it.
-Pooler fused_row_pooler(const Matrix& table, int64_t cols);
+LOWBIT_INLINE F32 greater_or_nan(F32 value, F32 so_far) {
+  return either_is_nan(value, value) ? value : greater(value, so_far);
+}
 
-}  // namespace lowbit::LOWBIT_DOT
+// Calls pass(steps as a constant, first column), over whole steps that cover `cols`. If those are
+// not whole steps, the last pass overlaps the one before.
+template <int64_t Steps = kMostSteps, class Pass>
+LOWBIT_INLINE void for_each_pass(int64_t cols, Pass pass, int64_t at = 0) {
+  assert(cols >= kStepCols);
+  constexpr int64_t kCols = Steps * kStepCols;
+  for (; cols - at >= (Steps > 1 ? kCols : 1); at += kCols) {
+    pass(std::integral_constant<int64_t, Steps>{}, min(at, cols - kCols));
+  }
+  if constexpr (Steps > 1) for_each_pass<Steps / 2>(cols, pass, at);
+}
+
+}  // namespace lowbit::LOWBIT_ISA

@@ -1,216 +1,199 @@
-// Sums of fused rows, in integers: a multiply serves two rows, and no code is converted.
+// Sums of fused rows, read where they lie, with a pass's sums in registers.
 //
-// Biases are summed apart, so a row adds only scale * code. A batch's scales, times their weights,
-// are put in fixed point, as one int16 digit or two. The largest takes 15 bits, so one digit holds
-// f16 scales exactly if they are within a factor of 16; two keep any to 2^-29 of the largest.
+// A row adds scale * code, which for a vector of values is a mask, a conversion and a multiply-add.
+// Codes of 4 or 2 bits are masked where they lie in a lane. One shuffle and one shift put them so
+// that four vectors come out in the columns' order:
 //
-// A 32-bit lane holds 16 bits of row A beside the same 16 of row B, and is multiplied by the pair
-// (A's digit, B's digit). A field is never cut from those below it in its byte. With 2-bit codes:
+//   lane l, byte v   has the code of column  v * kLanes + l  in its low bits
 //
-//   byte & 0x03 = c0                  byte & 0x3F = c0 + 4 c1 + 16 c2
-//   byte & 0x0F = c0 + 4 c1           byte        = c0 + 4 c1 + 16 c2 + 64 c3
-//
-// and once per batch each sum has the one before taken off. A sum is at most 64 * 255 * 2^15 <
-// 2^29.
-#include "kernels/cpu/embedding/bags.h"
-#include "kernels/cpu/simd/floats.h"
+// Vector v is then too large by 256^v, which is put right once a bag.
+#include <bit>
 
-namespace lowbit::LOWBIT_DOT {
+#include "kernels/cpu/embedding/bags.h"
+#include "kernels/formats/code_places.h"
+
+namespace lowbit::LOWBIT_ISA {
 namespace {
 
-constexpr float kDigit = 0x1p14F;  // the first digit is worth this many of the second
-static_assert(kBatchRows * 255 * INT16_MAX <= INT32_MAX);
+template <int Bits>
+struct StepCodes {
+  static constexpr int64_t kBytes = kStepCols * Bits / 8;
+  static constexpr int64_t kFields = min<int64_t>(kStepVectors, 4);
 
-constexpr int64_t kLeastBytes = 4;
+  // What makes up for the v-th vector's place.
+  static constexpr float worth(int64_t v) {
+    return Bits == 8 ? 1 : 1 / float(1 << 8 * (v % kFields));
+  }
 
-// A batch's scales. Up to the end of a vector, the rows after the last have digits of 0.
-struct FixedScales {
-  float unit;  // what 1 in the first digit is worth
-  float bias;
-  bool has_second_digit;
-  alignas(kVectorBytes) int16_t digits[2][kBatchRows];
+  LOWBIT_INLINE static I32 vector(const uint8_t* codes, int64_t v) {
+    if constexpr (Bits == 8) {
+      return widen_u8(codes + v * kLanes);
+    } else {
+      const U8 bytes = Bits == 4 ? splat_sixteen(codes) : U8(U64{} + load<uint64_t>(codes));
+      const U32 places = U32(lane_numbers()) * Bits;
+      constexpr uint32_t kVector = kLanes * Bits / 8;  // the bytes of a vector's codes
+      const U32 picks = (places / 8 + uint32_t(v / kFields * kFields) * kVector) * 0x01010101U +
+                        0x03020100U * kVector;
+      const U32 fields = U32(pick_bytes(bytes, U8(picks & 0x0F0F0F0FU))) >> places % 8;
+      return I32(fields & ((1U << Bits) - 1) << 8 * (v % kFields));
+    }
+  }
 };
 
-// False if a scale is too large or small for this, or is not finite.
+// The scale of each row in turn, and the sum of their biases.
 template <DType Type>
-LOWBIT_INLINE bool fix_scales(const RowBatch& batch, const FusedRow& first_row,
-                              FixedScales& fixed) {
-  constexpr int64_t kPairBytes = 2 * size_of(Type);
-  const int64_t count = batch.count;
-  const int64_t* row_starts = batch.row_starts;
-  const uint8_t* pair = first_row.pair;
-  const uint8_t* start = min(first_row.pair, first_row.data);
-  alignas(kVectorBytes) uint8_t pairs[kBatchRows * kPairBytes];
-  for (int64_t i = 0; i < count; i += kLanes) {
-#pragma GCC unroll 16
-    for (int64_t j = 0; j < kLanes; ++j) {
-      prefetch(start, row_starts[i + j + kRowsAhead]);
-      std::memcpy(pairs + (i + j) * kPairBytes, pair + row_starts[i + j], kPairBytes);
-    }
-  }
+struct RowScales;
 
-  F32 scales[kBatchRows / kLanes];
-  F32 biases = {};
-  I32 peak = {};  // as bits, where NaN is the greatest
-  for (int64_t i = 0; i < count; i += kLanes) {
-    auto [scale, bias] = widen_pairs(Type, pairs + i * kPairBytes);
-    if (batch.weights != nullptr) {
-      scale *= load<F32>(batch.weights + i);
-      bias *= load<F32>(batch.weights + i);
-    }
-    const I32 is_row = lane_numbers() < int32_t(count - i);
-    scales[i / kLanes] = F32(I32(scale) & is_row);
-    biases += F32(I32(bias) & is_row);
-    peak = greater(I32(magnitude_of(scales[i / kLanes])), peak);
-  }
-  const uint32_t binade = bits_of(greatest_lane(F32(peak & 0x7F800000)));
-  if (any(peak != 0) && (binade < bits_of(0x1p-90F) || binade > bits_of(0x1p100F))) return false;
-  const uint32_t top = max(binade, bits_of(0x1p-90F));
-  const float to_fixed = float_of(bits_of(0x1p127F) - top) * kDigit;
+template <>
+struct RowScales<DType::kF16> {
+  F32 pairs = {};  // the odd lanes have the biases
 
-  I32 remains = {};
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const F32 exact = scales[i / kLanes] * to_fixed;
-    const I32 first = round_to_int(lesser(exact, splat(float{INT16_MAX})));
-    const I32 second = round_to_int((exact - to_float(first)) * kDigit);
-    narrow_to_i16(fixed.digits[0] + i, first);
-    narrow_to_i16(fixed.digits[1] + i, second);
-    remains |= second;
+  LOWBIT_INLINE F32 next(const uint8_t* pair, const float* weight) {
+    F32 both = widen_f16(U16(splat(load<int32_t>(pair))), 0);
+    if (weight != nullptr) both *= *weight;
+    pairs += both;
+    return splat(both[0]);
   }
-  fixed.unit = float_of(top) / kDigit;
-  fixed.bias = sum_of_lanes(biases);
-  fixed.has_second_digit = any(remains != 0);
-  return true;
-}
-
-struct Pass {
-  const FixedScales& fixed;
-  const int64_t* row_starts;
-  int64_t count;
-  const uint8_t* codes;  // of row 0, at the pass's first column
-  // A byte of row 0. Each pass prefetches its own lines of the coming rows, so memory is busy
-  // throughout.
-  const uint8_t* fetch;
+  LOWBIT_INLINE float bias() const { return pairs[1]; }
 };
 
-// Which 16-bit word of a row pair_words() puts first in the `four`-th set of lanes of vector `v`.
-template <int64_t Bytes>
-constexpr int64_t paired_word(int64_t v, int64_t four) {
-  return Bytes >= kVectorBytes ? v / 2 * (kVectorBytes / 2) + four * 8 + v % 2 * 4 : four * 4;
-}
+template <>
+struct RowScales<DType::kF32> {
+  float biases = 0;
 
-template <int Bits, int Digits, int64_t Bytes>
-void pool_bytes(const Pass& pass, float* pooled) {
-  constexpr int kByteFields = 8 / Bits;
-  constexpr int kFields = 2 * kByteFields;
-  constexpr int64_t kVectors = ceil_div(2 * Bytes, kVectorBytes);
-  const FixedScales& fixed = pass.fixed;
-  PairSums sums[kVectors][kFields][Digits];
-  for (int64_t i = 0; i < pass.count; i += 2) {
-    prefetch_back<Bytes>(pass.fetch, pass.row_starts[i + kRowsAhead]);
-    prefetch_back<Bytes>(pass.fetch, pass.row_starts[i + kRowsAhead + 1]);
-    const uint8_t* a = pass.codes + pass.row_starts[i];
-    const uint8_t* b = pass.codes + pass.row_starts[i + 1];
-    I16 digits[Digits];
-    for (int d = 0; d < Digits; ++d) digits[d] = I16(splat(load<int32_t>(fixed.digits[d] + i)));
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < kVectors; ++v) {
-      const U16 words = pair_words<Bytes>(a, b, v);
-#pragma GCC unroll 8
-      for (int field = 0; field < kFields; ++field) {
-        const auto mask = uint16_t((1 << (field % kByteFields + 1) * Bits) - 1);
-        const auto codes = I16((field < kByteFields ? words : words >> 8) & mask);
-        for (int d = 0; d < Digits; ++d) sums[v][field][d].add(codes, digits[d]);
-      }
-    }
+  LOWBIT_INLINE F32 next(const uint8_t* pair, const float* weight) {
+    const F32 scale = splat(load<float>(pair));
+    biases += weight != nullptr ? load<float>(pair + 4) * *weight : load<float>(pair + 4);
+    return weight != nullptr ? scale * *weight : scale;
   }
+  LOWBIT_INLINE float bias() const { return biases; }
+};
 
-#pragma GCC unroll 4
-  for (int64_t v = 0; v < kVectors; ++v) {
-    F32 values[kFields];
-#pragma GCC unroll 8
-    for (int field = 0; field < kFields; ++field) {
-      const int place = field % kByteFields;
-      float worth = fixed.unit / float(1 << place * Bits);
-      values[field] = splat(fixed.bias);
-      for (int d = 0; d < Digits; ++d, worth /= kDigit) {
-        const I32 sum =
-            sums[v][field][d].total() - (place > 0 ? sums[v][field - 1][d].total() : I32{});
-        values[field] = fma(to_float(sum), splat(worth), values[field]);
-      }
-    }
-    interleave(values);
-#pragma GCC unroll 4
-    for (int64_t four = 0; four < kFours; ++four) {
-      const int64_t first = paired_word<Bytes>(v, four) * kFields;
-      // Whole vectors where they can be, since that is how they are read back.
-      constexpr int kAtOnce = kFields % kFours == 0 && Bytes * kByteFields >= kLanes ? kFours : 1;
-      for (int i = 0; i < kFields && first + 4 * i < Bytes * kByteFields; i += kAtOnce) {
-        if constexpr (kAtOnce == 1) {
-          store(pooled + first + 4 * i, four_lanes(values[i], four));
-        } else {
-          store(pooled + first + 4 * i, four_of_each(values + i, four));
+// Both of row 0.
+struct RowParts {
+  const uint8_t* codes;  // at the pass's first column
+  const uint8_t* pair;   // the scale, then the bias
+};
+
+template <int Bits, DType Type, bool Weighted, int64_t Steps, bool IsFirst>
+__attribute__((noinline)) void sum_pass(const BagRun& run, RowParts parts, int64_t first_bag,
+                                        int64_t end_bag, uint8_t* out) {
+  using Codes = StepCodes<Bits>;
+  constexpr int64_t kVectors = Steps * kStepVectors;
+  constexpr int64_t kBytes = Steps * Codes::kBytes;
+  const int64_t* const rows = run.rows;
+  const float* const weights = run.weights;
+  const int32_t* const starts = run.starts;
+  const int64_t out_stride = run.out_stride;
+  const uint8_t* const row_start = min(parts.codes, parts.pair);
+  const uint8_t* const pair_end = parts.pair + 2 * size_of(Type) - 1;
+  assert((weights != nullptr) == Weighted);
+  int64_t i = starts[first_bag];
+  for (int64_t bag = first_bag; bag < end_bag; ++bag, out += out_stride) {
+    const int64_t end = starts[bag + 1];
+    F32 sums[kVectors] = {};
+    F32 bias;
+    while (true) {
+      RowScales<Type> scales;
+#pragma GCC unroll 1
+      for (const int64_t last = min(i + kRowsPerBias, end); i < last; ++i) {
+        // Each pass asks for its own lines of a coming row, so that memory is busy throughout.
+        const int64_t coming = rows[i + kRowsAhead];
+        if constexpr (IsFirst) prefetch(row_start, coming);
+        if constexpr (IsFirst) prefetch(pair_end, coming);
+        prefetch(parts.codes + (kBytes - 1) % kCacheLine, coming, kBytes);
+
+        const F32 scale = scales.next(parts.pair + rows[i], Weighted ? weights + i : nullptr);
+        const uint8_t* codes = parts.codes + rows[i];
+        LOWBIT_UNROLL
+        for (int64_t v = 0; v < kVectors; ++v) {
+          const I32 own = Codes::vector(codes + v / kStepVectors * Codes::kBytes, v % kStepVectors);
+          sums[v] = fma(to_float(own), scale, sums[v]);
         }
       }
+      bias = splat(scales.bias());
+      if (i == end) break;
+      LOWBIT_UNROLL
+      for (int64_t v = 0; v < kVectors; ++v)
+        sums[v] = fma(bias, splat(1 / Codes::worth(v)), sums[v]);
+    }
+    LOWBIT_UNROLL
+    for (int64_t v = 0; v < kVectors; ++v) {
+      store(out + v * kVectorBytes, fma(sums[v], splat(Codes::worth(v)), bias));
     }
   }
 }
 
-// Passes of `Bytes` while they fit, then narrower ones. The last may overlap the one before, to
-// stay in the row.
-template <int Bits, int Digits, int64_t Bytes>
-LOWBIT_INLINE void pool_from(int64_t at, int64_t bytes, const Pass& whole, float* pooled) {
-  while (bytes >= Bytes && bytes - at > (Bytes > kLeastBytes ? Bytes / 2 : 0)) {
-    const int64_t start = min(at, bytes - Bytes);
-    at = start + Bytes;
-    const uint8_t* fetch = at == bytes ? whole.fetch : whole.codes + at - 1;
-    pool_bytes<Bits, Digits, Bytes>(
-        {whole.fixed, whole.row_starts, whole.count, whole.codes + start, fetch},
-        pooled + start * (8 / Bits));
+// With a weight this large, the powers of 256 could overflow where the values do not.
+LOWBIT_INLINE bool has_huge_weight(const BagRun& run, int64_t first_bag, int64_t end_bag) {
+  int32_t most = 0;
+  for (int64_t i = run.starts[first_bag]; i < run.starts[end_bag]; ++i) {
+    most = max(load<int32_t>(run.weights + i) & INT32_MAX, most);
   }
-  if constexpr (Bytes > kLeastBytes) {
-    if (at < bytes) pool_from<Bits, Digits, Bytes / 2>(at, bytes, whole, pooled);
+  return uint32_t(most) > bits_of(0x1p64F);
+}
+
+void sum_again_by_values(const BagRun& run, const RowParts& parts, int bits, int64_t bag) {
+  for (int64_t col = 0; col < run.cols; ++col) {
+    float sum = 0;
+    for (int64_t i = run.starts[bag]; i < run.starts[bag + 1]; ++i) {
+      const auto param = [&](int which) {
+        return load_float(DType::kF16, parts.pair + run.rows[i], which);
+      };
+      sum += run.weights[i] *
+             (param(0) * float(read_stream(parts.codes + run.rows[i], bits, col)) + param(1));
+    }
+    store_float(DType::kF32, run.out + bag * run.out_stride, col, sum);
   }
 }
 
-// The most bytes of a row that need only 8 sums, but at least enough to fill one vector with pairs.
-constexpr int64_t widest_pass(int bits, int digits) {
-  return max(kVectorBytes * bits / 4 / digits, kVectorBytes / 2);
+template <int Bits, DType Type, bool Weighted>
+void sum_fused(const BagRun& run) {
+  const Matrix& table = *run.table;
+  const uint8_t* codes = codes_at(table, 0, run.col);
+  const uint8_t* pair = param_rows(table, 0).scales.first;
+  // With several passes, bags are taken some 64 rows at a time, which stay in L1.
+  const int64_t rows = run.starts[run.count] - run.starts[0];
+  const bool is_one_pass =
+      run.cols <= kMostSteps * kStepCols && std::has_single_bit(uint64_t(run.cols));
+  const int64_t at_once = is_one_pass || rows <= 64 ? run.count : ceil_div(64 * run.count, rows);
+  for (int64_t first = 0; first < run.count; first += at_once) {
+    const int64_t end = min(first + at_once, run.count);
+    for_each_pass(run.cols, [&](auto steps, int64_t at) {
+      const RowParts parts = {codes + at * Bits / 8, pair};
+      uint8_t* out = run.out + first * run.out_stride + at * sizeof(float);
+      if (at == 0) return sum_pass<Bits, Type, Weighted, steps, true>(run, parts, first, end, out);
+      sum_pass<Bits, Type, Weighted, steps, false>(run, parts, first, end, out);
+    });
+  }
+  if (!Weighted || Bits == 8 || !has_huge_weight(run, 0, run.count)) return;
+  for (int64_t bag = 0; bag < run.count; ++bag) {
+    if (has_huge_weight(run, bag, bag + 1)) sum_again_by_values(run, {codes, pair}, Bits, bag);
+  }
 }
 
 template <int Bits, DType Type>
-void pool(const RowBatch& batch, float* pooled) {
-  assert(batch.count >= 1 && batch.count <= kBatchRows && batch.cols <= kChunk);
-  const FusedRow& first_row = batch.first_row;
-  FixedScales fixed;
-  if (!fix_scales<Type>(batch, first_row, fixed)) return sum_decoded(batch, pooled);
-  const uint8_t* codes = first_row.data + batch.col / (8 / Bits);
-  const int64_t bytes = stream_bytes(batch.cols, Bits);
-  const uint8_t* last = max<const uint8_t*>(codes + bytes, first_row.pair + 2 * size_of(Type)) - 1;
-  const Pass whole = {fixed, batch.row_starts, batch.count, codes, last};
-  if (fixed.has_second_digit)
-    return pool_from<Bits, 2, widest_pass(Bits, 2)>(0, bytes, whole, pooled);
-  pool_from<Bits, 1, widest_pass(Bits, 1)>(0, bytes, whole, pooled);
-}
-
-template <int Bits>
-Pooler pooler_for(DType scale_dtype) {
-  if (scale_dtype == DType::kF16) return pool<Bits, DType::kF16>;
-  return scale_dtype == DType::kF32 ? pool<Bits, DType::kF32> : nullptr;
+auto sum_for(bool is_weighted) {
+  return is_weighted ? sum_fused<Bits, Type, true> : sum_fused<Bits, Type, false>;
 }
 
 }  // namespace
 
-Pooler fused_row_pooler(const Matrix& table, int64_t cols) {
+Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted) {
   const Format& format = table.format;
   const bool is_fused = format.param_place == ParamPlace::kInRow && !is_tiled(table) &&
                         format.elements == Elements::kUniform && format.offsets == Offsets::kBias;
-  if (!is_fused || stream_bytes(cols, format.bits) < kLeastBytes) return nullptr;
-  if (format.bits == 8 && format.scale_dtype == DType::kF32 && cols >= kVectorBytes)
-    return sum_fused_bytes;
-  if (format.bits == 8) return pooler_for<8>(format.scale_dtype);
-  if (format.bits == 4) return pooler_for<4>(format.scale_dtype);
-  return format.bits == 2 ? pooler_for<2>(format.scale_dtype) : nullptr;
+  Pooler pooler = {nullptr, table.data.stride, cols};
+  if (!is_fused || cols < kStepCols || cols * format.bits % 8 != 0) return pooler;
+  if (format.scale_dtype == DType::kF32) {
+    // With fewer bits, the powers of 256 could overflow where the values do not.
+    if (format.bits == 8) pooler.pool = sum_for<8, DType::kF32>(is_weighted);
+  } else if (format.scale_dtype == DType::kF16) {
+    if (format.bits == 8) pooler.pool = sum_for<8, DType::kF16>(is_weighted);
+    if (format.bits == 4) pooler.pool = sum_for<4, DType::kF16>(is_weighted);
+    if (format.bits == 2) pooler.pool = sum_for<2, DType::kF16>(is_weighted);
+  }
+  return pooler;
 }
 
-}  // namespace lowbit::LOWBIT_DOT
+}  // namespace lowbit::LOWBIT_ISA

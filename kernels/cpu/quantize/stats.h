@@ -51,7 +51,7 @@ struct LaneStats {
 // Sharing the horizontal steps among the groups makes them three times cheaper.
 template <int64_t GroupCols>
 LOWBIT_INLINE LaneStats lane_stats_of(const float* x) {
-  static_assert(GroupCols % (2 * kLanes) == 0);
+  static_assert(GroupCols % (2 * kLanes) == 0 || GroupCols == kLanes);
   F32 low[kLanes];
   F32 high[kLanes];
   I32 nan = {};
@@ -60,7 +60,7 @@ LOWBIT_INLINE LaneStats lane_stats_of(const float* x) {
 #pragma GCC unroll 8
     for (int64_t i = 0; i < GroupCols; i += 2 * kLanes) {
       const F32 a = in_register(load<F32>(x + group * GroupCols + i));
-      const F32 b = in_register(load<F32>(x + group * GroupCols + i + kLanes));
+      const F32 b = in_register(load<F32>(x + group * GroupCols + (i + kLanes) % GroupCols));
       low[group] = i == 0 ? lesser(a, b) : lesser(lesser(a, b), low[group]);
       high[group] = i == 0 ? greater(a, b) : greater(greater(a, b), high[group]);
       nan = in_register(nan | either_is_nan(a, b));

@@ -17,6 +17,8 @@ LOWBIT_INLINE T gguf_scaled(T x, const Encoder& encoder) {
 // Adding this to a magnitude and truncating rounds halves away from zero, as C's roundf does.
 constexpr float kJustUnderHalf = 0x1.fffffep-2F;
 
+constexpr float kLog2OfAnUlp = 0x1.715476p-24F;
+
 // How many codes Fit::kPeak uses on each side of zero_code.
 LOWBIT_INLINE constexpr int codes_each_side(const Format& format) {
   return min<int>(format.zero_code, (1 << format.bits) - 1 - format.zero_code);
@@ -171,7 +173,6 @@ struct BlockCodec : Source {
   // ggml takes floor(log2(peak)) in f32. If the peak is a few ulps below a power of two, the
   // logarithm rounds up to a whole number, and this must do the same.
   LOWBIT_INLINE Encoder store_exponent(int64_t group, float peak) const {
-    constexpr float kLog2OfAnUlp = 0x1.715476p-24F;
     const auto binade = int(bits_of(peak) >> kFloatFractionBits);
     const auto ulps_short = float(0x800000U - (bits_of(peak) & 0x7FFFFFU));
     const auto next_log = float(binade - 126);

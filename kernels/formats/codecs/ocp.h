@@ -118,24 +118,34 @@ struct OcpCodec {
     return outer != nullptr ? load<float>(outer) : 1;
   }
 
+ protected:
+  static constexpr uint32_t kBinade = 1U << kFloatFractionBits;
+
+  LOWBIT_INLINE float largest_element() const {
+    return elements == Elements::kE2m1 ? 6 : fp8_type(elements).largest;
+  }
+  LOWBIT_INLINE int binades_of_elements() const {
+    return int(bits_of(largest_element()) >> kFloatFractionBits) - 127;
+  }
+
+  // Added to the peak's bits, this carries into the exponent exactly when the mode rounds up.
+  LOWBIT_INLINE uint32_t round_up_margin(Rounding rounding) const {
+    const int fraction_bits = elements == Elements::kE2m1 ? 1 : fp8_type(elements).fraction_bits;
+    if (rounding == Rounding::kCeil) return kBinade - 1;
+    return rounding == Rounding::kEven ? kBinade >> (fraction_bits + 1) : 0;
+  }
+
  private:
   LOWBIT_INLINE static int64_t swizzle(int64_t row) { return swizzled_place(row, 0); }
 
   LOWBIT_INLINE int exponent_for(float peak, Rounding rounding) const {
-    constexpr uint32_t kOne = 1U << kFloatFractionBits;
-    const bool is_fp4 = elements == Elements::kE2m1;
-    const float largest = is_fp4 ? 6 : fp8_type(elements).largest;
     if (rounding == Rounding::kRceil) {
-      const float share = peak * (1 / largest);
-      return share <= 0x1p-127F ? 0 : int((bits_of(share) + kOne - 1) >> kFloatFractionBits);
+      const float share = peak * (1 / largest_element());
+      return share <= 0x1p-127F ? 0 : int((bits_of(share) + kBinade - 1) >> kFloatFractionBits);
     }
-    const int fraction_bits = is_fp4 ? 1 : fp8_type(elements).fraction_bits;
-    const uint32_t margin = rounding == Rounding::kCeil   ? kOne - 1
-                            : rounding == Rounding::kEven ? kOne >> (fraction_bits + 1)
-                                                          : 0;
-    const auto binade = int((bits_of(peak) + margin) >> kFloatFractionBits);
+    const auto binade = int((bits_of(peak) + round_up_margin(rounding)) >> kFloatFractionBits);
     if (binade == 255 && rounding == Rounding::kEven) return 255;
-    return max(binade - (int(bits_of(largest) >> kFloatFractionBits) - 127), 0);
+    return max(binade - binades_of_elements(), 0);
   }
 
   // An Inf saturates, as in torchao, unless it made the tensor scale infinite too.

@@ -170,25 +170,6 @@ LOWBIT_INLINE FourFloats four_lanes(F32 value, int64_t which) {
   return which == 0 ? _mm256_castps256_ps128(value) : _mm256_extractf128_ps(value, 1);
 }
 
-// Interleaves the 16-bit words of a[0, Bytes) and b[0, Bytes), and gives vector `v` of the result.
-// If Bytes is less than a vector, the words come in order. Otherwise an even `v` has the first
-// half of every 16 bytes, and the next `v` has the second half.
-template <int64_t Bytes>
-LOWBIT_INLINE U16 pair_words(const uint8_t* a, const uint8_t* b, int64_t v) {
-  if constexpr (Bytes >= kVectorBytes) {
-    const auto x = load<__m256i>(a + v / 2 * kVectorBytes);
-    const auto y = load<__m256i>(b + v / 2 * kVectorBytes);
-    return U16(v % 2 == 0 ? _mm256_unpacklo_epi16(x, y) : _mm256_unpackhi_epi16(x, y));
-  } else {
-    const auto read = [](const uint8_t* from) {
-      if constexpr (Bytes == 4) return _mm_cvtsi32_si128(load<int32_t>(from));
-      return Bytes == 8 ? _mm_cvtsi64_si128(load<int64_t>(from)) : load<__m128i>(from);
-    };
-    return U16(_mm256_set_m128i(_mm_unpackhi_epi16(read(a), read(b)),
-                                _mm_unpacklo_epi16(read(a), read(b))));
-  }
-}
-
 // For lanes that hold no NaN.
 LOWBIT_INLINE float greatest_lane(F32 value) {
   __m128 half = _mm_max_ps(_mm256_castps256_ps128(value), _mm256_extractf128_ps(value, 1));

@@ -164,22 +164,6 @@ LOWBIT_INLINE I16 multiply_bytes(U8 weights, I32 x) {
 LOWBIT_INLINE F32 zip_low(F32 a, F32 b) { return _mm512_unpacklo_ps(a, b); }
 LOWBIT_INLINE F32 zip_high(F32 a, F32 b) { return _mm512_unpackhi_ps(a, b); }
 
-template <int64_t Bytes>
-LOWBIT_INLINE U16 pair_words(const uint8_t* a, const uint8_t* b, int64_t v) {
-  if constexpr (Bytes >= kVectorBytes) {
-    const auto x = load<__m512i>(a + v / 2 * kVectorBytes);
-    const auto y = load<__m512i>(b + v / 2 * kVectorBytes);
-    return U16(v % 2 == 0 ? _mm512_unpacklo_epi16(x, y) : _mm512_unpackhi_epi16(x, y));
-  } else {
-    const auto read = [](const uint8_t* from) {
-      if constexpr (Bytes == 32) return load<__m256i>(from);
-      return _mm256_maskz_loadu_epi8(uint32_t(first_bytes(Bytes)), from);
-    };
-    const __m512i both = _mm512_inserti64x4(_mm512_castsi256_si512(read(a)), read(b), 1);
-    return U16(_mm512_permutexvar_epi16(__m512i(lane_numbers() * 0x10001 + (16 << 16)), both));
-  }
-}
-
 LOWBIT_INLINE F32 four_of_each(const F32* vectors, int64_t which) {
   const auto of_two = [](F32 a, F32 b, bool odd) {
     return F32(odd ? _mm512_shuffle_f32x4(a, b, 0b11011101)

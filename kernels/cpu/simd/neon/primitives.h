@@ -138,16 +138,6 @@ LOWBIT_INLINE F32 zip_high(F32 a, F32 b) { return F32(vzip2q_f32(float32x4_t(a),
 
 LOWBIT_INLINE FourFloats four_lanes(F32 value, int64_t /*which*/) { return value; }
 
-template <int64_t Bytes>
-LOWBIT_INLINE U16 pair_words(const uint8_t* a, const uint8_t* b, int64_t v) {
-  const auto read = [&](const uint8_t* from) {
-    if constexpr (Bytes == 4) return uint16x8_t(splat(load<int32_t>(from)));
-    if constexpr (Bytes == 8) return vcombine_u16(load<uint16x4_t>(from), uint16x4_t{});
-    return load<uint16x8_t>(from + v / 2 * kVectorBytes);
-  };
-  return U16(v % 2 == 0 ? vzip1q_u16(read(a), read(b)) : vzip2q_u16(read(a), read(b)));
-}
-
 LOWBIT_INLINE F32 four_of_each(const F32* vectors, int64_t /*which*/) { return vectors[0]; }
 
 LOWBIT_INLINE float greatest_lane(F32 value) { return vmaxvq_f32(float32x4_t(value)); }
