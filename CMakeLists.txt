@@ -66,6 +66,7 @@ lowbit_add_objects(lowbit_baseline
   src/api/context.cpp
   src/api/convert.cpp
   src/api/statistics.cpp
+  src/api/table_set.cpp
   src/api/device.cpp
   src/api/embedding.cpp
   src/api/grouped_matmul.cpp

@@ -83,7 +83,7 @@ package: $(VENV)/installed
 $(UPSTREAM)/installed: tests/fixtures/requirements.txt tests/hosts/requirements.txt | tools
 	$(PYTHON) -m venv $(UPSTREAM)
 	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir --no-compile $(addprefix -r ,$^) pytest
-	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir --no-compile --no-deps executorch==1.5.1
+	$(UPSTREAM)/bin/pip install --quiet --no-cache-dir --no-compile --no-deps executorch==1.5.1 torchrec==1.8.0
 	touch $@
 
 upstream: package $(UPSTREAM)/installed
@@ -314,6 +314,7 @@ bench-matmul: bench-headline upstream
 
 bench-embedding: bench-programs upstream
 	$(UPSTREAM)/bin/python bench/embedding.py
+	$(UPSTREAM)/bin/python bench/recommender.py
 	$(UPSTREAM)/bin/python bench/conversion.py
 	build/bench/bench/lookup
 	$(VENV)/bin/python bench/scaling.py

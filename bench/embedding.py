@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +18,18 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_inference import (
     IntNBitTableBatchedEmbeddingBagsCodegen as TableBatched,
 )
 from numpy.typing import NDArray
-from timing import medians, print_head, print_row, time_in_turns
+from timing import Contender, medians, print_head, print_row, time_in_turns
 
 import lowbit
+import lowbit.torch
 
 Array = NDArray[Any]
 
+LIMITS = Path(__file__).parents[1] / "build/bench/bench/liblimits.so"
+SMALL, LARGE = 4096, 4 << 20
 BAG = 40
+BAGS = ((2, False), (2, True), (BAG, False), (BAG, True))  # each size, and whether it is weighted
+ROWS_IN_A_CALL, SECONDS = 2048 * BAG, 0.4
 WIDTHS = (64, 128, 256)
 INDEX_SETS = 61  # odd, so that rivals in turn each see them all; together far larger than a cache
 random = np.random.default_rng(0)
@@ -39,64 +47,155 @@ def random_rows(format: str, rows: int, cols: int) -> Array:
     return some[random.integers(0, len(some), rows)]
 
 
-def check(ours: Array, theirs: torch.Tensor) -> None:
-    np.testing.assert_allclose(ours, theirs.numpy(), rtol=0, atol=2e-4)
+def check(ours: Any, theirs: Any) -> None:
+    np.testing.assert_allclose(np.asarray(ours), theirs.numpy(), rtol=0, atol=2e-4)
 
 
-def one_table(bits: int, rows: int, cols: int) -> str:
-    bags = 2048
+def pytorchs_operator(bits: int) -> Any:
+    name = "byte" if bits == 8 else f"{bits}bit"
+    return getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
+
+
+class Requests:
+    """Sets of uniform indices, in bags of one size."""
+
+    def __init__(self, rows: int, bag: int, is_weighted: bool = False) -> None:
+        self.bags = min(2048, ROWS_IN_A_CALL // bag)
+        self.count = self.bags * bag
+        self.indices = random.integers(
+            0, rows, (INDEX_SETS * ROWS_IN_A_CALL // self.count | 1, self.count)
+        )
+        self.offsets = np.arange(self.bags + 1) * bag
+        self.weights = random.random(self.count, np.float32) if is_weighted else None
+
+    def tensors(self) -> tuple[list[torch.Tensor], torch.Tensor, torch.Tensor | None]:
+        weights = None if self.weights is None else torch.from_numpy(self.weights)
+        return list(torch.from_numpy(self.indices)), torch.from_numpy(self.offsets), weights
+
+    def by_lowbit(self, table: lowbit.Tensor) -> Contender:
+        """Through PyTorch, as its rival is, and likewise making its output."""
+        module = lowbit.torch.EmbeddingBag(table, "sum", include_last_offset=True)
+        indices, offsets, weights = self.tensors()
+        return lambda turn: module(indices[turn % len(indices)], offsets, weights)
+
+    def by_fbgemm(self, data: Array, bits: int) -> Contender:
+        operator, table = pytorchs_operator(bits), torch.from_numpy(data)
+        indices, offsets, weights = self.tensors()
+        options = {"per_sample_weights": weights, "include_last_offset": True}
+        return lambda turn: operator(table, indices[turn % len(indices)], offsets, **options)
+
+    def by_touching(self, data: Array) -> Contender:
+        touch = ctypes.CDLL(str(LIMITS)).touch_rows
+        touch.argtypes = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+        starts = [row.ctypes.data for row in self.indices]
+        given = (data.ctypes.data, data.shape[1])
+        return lambda turn: touch(*given, starts[turn % len(starts)], self.count)
+
+
+def one_table(bits: int, rows: int, cols: int) -> list[str]:
     format = f"fbgemm:bits={bits}"
     data = random_rows(format, rows, cols)
-    table, their_table = lowbit.wrap(format, (rows, cols), data), torch.from_numpy(data)
-    indices = random.integers(0, rows, (INDEX_SETS, bags * BAG))
-    offsets = np.arange(bags + 1) * BAG
-    their_indices, their_offsets = list(torch.from_numpy(indices)), torch.from_numpy(offsets)
-    name = "byte" if bits == 8 else f"{bits}bit"
-    operator = getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
-    out = np.empty((bags, cols), np.float32)
-
-    def ours(turn: int) -> Array:
-        return lowbit.embedding_bag(table, indices[turn % INDEX_SETS], offsets, out=out)
-
-    def theirs(turn: int) -> torch.Tensor:
-        chosen = their_indices[turn % INDEX_SETS]
-        return operator(their_table, chosen, their_offsets, include_last_offset=True)
-
-    check(ours(0), theirs(0))
-    our_ns, their_ns = (seconds * 1e9 / (bags * BAG) for seconds in medians([ours, theirs], 2))
-    return f"{our_ns:.1f} / {their_ns:.1f} = {their_ns / our_ns:.2f}x"
+    cells = []
+    for bag, is_weighted in BAGS:
+        requests = Requests(rows, bag, is_weighted)
+        ours = requests.by_lowbit(lowbit.wrap(format, (rows, cols), data))
+        rivals = [ours, requests.by_fbgemm(data, bits)]
+        check(*(rival(0) for rival in rivals))
+        if rows > SMALL:
+            rivals.append(requests.by_touching(data))
+        own, theirs, *limit = medians(rivals, SECONDS)
+        share = "".join(f", {seconds / own:.0%}" for seconds in limit)
+        cells.append(f"{own * 1e9 / requests.count:.1f}: {theirs / own:.2f}x{share}")
+    return cells
 
 
-def single_tables() -> None:
-    print_head(
-        "Bags of 40: ns a row, lowbit / FBGEMM", "bits", "rows", *(f"D = {d}" for d in WIDTHS)
-    )
-    for rows in (4096, 4 << 20):
-        for bits in (8, 4, 2):
-            print_row([bits, rows, *(one_table(bits, rows, cols) for cols in WIDTHS)])
+def single_tables(sizes: Sequence[int] = (SMALL, LARGE)) -> None:
+    title = "ns a row: speed against FBGEMM's, and against a loop that only touches the rows"
+    print_head(title, "bits", "rows", "D", *(f"bags of {n}{', weighted' * w}" for n, w in BAGS))
+    for rows, bits, cols in itertools.product(sizes, (8, 4, 2), (32, *WIDTHS)):
+        print_row([bits, rows, cols, *one_table(bits, rows, cols)])
 
 
 def one_format(format: str, rows: int) -> list[str]:
-    bags, cols = 100, 128
-    some = random.standard_normal((4096, cols), np.float32)
-    table = lowbit.quantize(np.tile(some, (rows // len(some), 1)), format)
-    indices = random.integers(0, rows, (16 * INDEX_SETS + 1, bags * BAG))
-    offsets = np.arange(bags + 1) * BAG
-    out = np.empty((bags * BAG, cols), np.float32)
+    """Its rival has the width of FBGEMM's that is next, and as many bytes of codes."""
+    some = lowbit.quantize(random.standard_normal((SMALL, 128), np.float32), format)
+    table = lowbit.embedding(some, random.integers(0, SMALL, rows), packed=True)
+    code_bits = 8 * some.data.shape[1] // 128
+    bits = next(width for width in (2, 4, 8) if width >= code_bits)
+    cols = 128 * code_bits // bits
+    data = random_rows(f"fbgemm:bits={bits}", rows, cols)
 
-    def look_up(turn: int) -> Array:
-        return lowbit.embedding(table, indices[turn % len(indices)], out=out)
+    bags, lookups = Requests(rows, BAG), Requests(rows, 1)
+    module, (indices, *_) = lowbit.torch.Embedding(table), lookups.tensors()
+    pairs = (
+        (lookups, lambda turn: module(indices[turn % len(indices)])),
+        (bags, bags.by_lowbit(table)),
+    )
+    cells = []
+    for requests, ours in pairs:
+        own, theirs = medians([ours, requests.by_fbgemm(data, bits)], SECONDS)
+        cells.append(f"{own * 1e9 / requests.count:.1f}: {own / theirs:.2f}")
+    return cells
 
-    def pool(turn: int) -> Array:
-        return lowbit.embedding_bag(table, indices[turn % len(indices)], offsets, out=out[:bags])
 
-    return [f"{seconds * 1e9 / (bags * BAG):.0f}" for seconds in medians([look_up, pool], 1)]
+def other_formats(sizes: Sequence[int] = (SMALL, LARGE)) -> None:
+    columns = [f"{rows} rows: {kind}" for rows in sizes for kind in ("lookups", "bags of 40")]
+    print_head(
+        "D = 128, ns a row: time over FBGEMM's for rows of as many bytes", "format", *columns
+    )
+    integers = ("int2:group=row", "int3:group=row", "int4", "int4:group=32", "int8")
+    for format in (*(f"torchao:bits={bits}" for bits in range(1, 9)), *integers, "mx4", "fp8_e4m3"):
+        print_row([format, *(cell for rows in sizes for cell in one_format(format, rows))])
 
 
-def other_formats() -> None:
-    print_head("D = 128: ns a row, lookups / bags of 40", "format", "4096 rows", "4194304 rows")
-    for format in ("int4:group=32", "torchao", "mx4", "fp8_e4m3"):
-        print_row([format, *(" / ".join(one_format(format, rows)) for rows in (4096, 4 << 20))])
+def in_cache() -> None:
+    single_tables([SMALL])
+    other_formats([SMALL])
+
+
+def small_requests() -> None:
+    rows, cols, count = 100_000, 64, 26
+    planes = [random_rows("fbgemm", rows, cols) for _ in range(count)]
+    tables = [lowbit.wrap("fbgemm", (rows, cols), data) for data in planes]
+    their_tables, operator = list(map(torch.from_numpy, planes)), pytorchs_operator(4)
+    many, one = (
+        lowbit.torch.TableBatchedEmbeddingBags(tables),
+        lowbit.torch.EmbeddingBag(tables[0], "sum"),
+    )
+
+    def race(batch: int) -> list[str]:
+        indices = list(torch.randint(rows, (1001, count * batch * 2)))
+        each = [own.split(batch * 2) for own in indices]
+        offsets = torch.arange(count * batch + 1) * 2
+        starts = offsets[:batch]
+
+        def in_a_loop(turn: int) -> list[torch.Tensor]:
+            return [
+                operator(*pair, starts)
+                for pair in zip(their_tables, each[turn % 1001], strict=True)
+            ]
+
+        check(many(indices[0], offsets), torch.hstack(in_a_loop(0)))
+        pairs = (
+            (lambda turn: many(indices[turn % 1001], offsets), in_a_loop),
+            (
+                lambda turn: one(each[turn % 1001][0], starts),
+                lambda turn: operator(their_tables[0], each[turn % 1001][0], starts),
+            ),
+        )
+        times = (medians(pair, SECONDS) for pair in pairs)
+        return [
+            f"{own * 1e6:.1f} / {theirs * 1e6:.1f} = {theirs / own:.2f}x" for own, theirs in times
+        ]
+
+    print_head(
+        "4 bits, D = 64, bags of 2: µs, lowbit / PyTorch's operator",
+        "batch",
+        "26 tables",
+        "one table",
+    )
+    for batch in (1, 8, 32):
+        print_row([batch, *race(batch)])
 
 
 class Tables:
@@ -155,7 +254,7 @@ def many_tables() -> None:
     for threads, theirs in ((1, theirs_on_one), (2, theirs_on_two)):
         lowbit.set_num_threads(threads)
         check(ours(0), torch.hstack(theirs(0)))
-        samples = time_in_turns([ours, theirs], 25, calls_per_turn=10)
+        samples = time_in_turns([ours, theirs], 12, calls_per_turn=10)
         times = np.array([np.quantile(taken, [0.5, 0.99]) * 1e3 for taken in samples])
         print_row([threads, *(f"{t:.1f}" for t in times.flat), f"{times[1, 0] / times[0, 0]:.2f}x"])
 
@@ -164,6 +263,6 @@ if __name__ == "__main__":
     keep_freed_memory()
     torch.set_num_threads(1)
     lowbit.set_num_threads(1)
-    for part in (single_tables, other_formats, many_tables):
-        if sys.argv[1:] in ([], [part.__name__]):
-            part()
+    parts = (single_tables, other_formats, small_requests, many_tables)
+    for name in sys.argv[1:] or [part.__name__ for part in parts]:
+        globals()[name]()

@@ -79,5 +79,21 @@ void multiply_int8(int threads, int64_t count) {
   multiply(count / threads / int64_t{sizeof(Integers)}, Integers{} + 3);
 }
 
+// Reads a byte of each cache line of some rows, asking for each 32 rows ahead.
+int touch_rows(const uint8_t* table, int64_t row_bytes, const int64_t* rows, int64_t count) {
+  int seen = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const uint8_t* coming = table + rows[i + 32 < count ? i + 32 : i] * row_bytes;
+    const uint8_t* row = table + rows[i] * row_bytes;
+    for (int64_t at = 0; at < row_bytes - 1; at += kLine) {
+      __builtin_prefetch(coming + at);
+      seen += row[at];
+    }
+    __builtin_prefetch(coming + row_bytes - 1);
+    seen += row[row_bytes - 1];
+  }
+  return seen;
+}
+
 #pragma GCC visibility pop
 }

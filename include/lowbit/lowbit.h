@@ -626,6 +626,18 @@ typedef struct lowbit_feature {
   int32_t reserved;
 } lowbit_feature;
 
+/* Features that are checked once, so that a small request pays only for its rows. */
+typedef struct lowbit_table_set lowbit_table_set;
+
+/* Checks `count` features for a context's device, and copies them and their tables' handles. The
+ * planes and pruning maps are not copied, and must outlive every call that uses the set. */
+LOWBIT_API lowbit_status lowbit_table_set_create(lowbit_context *context,
+                                                 const lowbit_feature *features, int64_t count,
+                                                 lowbit_table_set **set, lowbit_error *error);
+
+/* NULL is allowed. */
+LOWBIT_API void lowbit_table_set_destroy(lowbit_table_set *set);
+
 /* pooling: how the rows of a bag become one */
 enum {
   LOWBIT_POOLING_SUM = 1,  /* the default */
@@ -657,6 +669,7 @@ typedef struct lowbit_embedding_bag_args {
   int32_t pooling;
   int32_t omit_last_offset; /* 1: offsets is [1, F * B], and the last bag runs to n */
   int32_t reserved;
+  const lowbit_table_set *table_set; /* in place of features and feature_count */
 } lowbit_embedding_bag_args;
 
 /* Looks up bags of rows in one or many tables, of any formats and widths, and pools each bag:

@@ -62,6 +62,14 @@ class Outputs {
     if (start_of(buffer) < end_ && start_ < end_of(buffer)) check_each(name, buffer);
   }
 
+  template <class Predicate>
+  bool any(Predicate predicate) const {
+    for (int i = 0; i < count_; ++i) {
+      if (predicate(outputs_[i].buffer)) return true;
+    }
+    return false;
+  }
+
  private:
   struct Output {
     BufferName name;

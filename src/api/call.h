@@ -45,6 +45,7 @@ class Call {
   bool on_gpu() const { return context_.gpu != nullptr; }
   const lowbit_exec& exec() const { return exec_; }
   const lowbit_context& context() const { return context_; }
+  const Outputs& outputs() const { return outputs_; }
   const Registry& registry() const { return context_.registry; }
 
   LOWBIT_INLINE Dense output(const char* name, const lowbit_dense& dense,

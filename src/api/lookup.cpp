@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "kernels/formats/rows.h"
+#include "src/api/table_set.h"
 
 namespace lowbit {
 namespace {
@@ -29,7 +30,23 @@ void check_feature(const Call& call, const lowbit_feature& feature) {
   }
 }
 
+// With no branch in its loop, since short bags have nearly as many offsets as rows.
+template <class Offset>
+bool never_fall(const Dense& offsets) {
+  bool falls = false;
+  for (int64_t i = 1; i < offsets.cols; ++i) {
+    falls |= load<Offset>(offsets.data + i * sizeof(Offset)) <
+             load<Offset>(offsets.data + (i - 1) * sizeof(Offset));
+  }
+  return !falls;
+}
+
 void check_offset_values(const Dense& offsets, bool omit_last, int64_t index_count) {
+  if (offsets.cols == 0) return;
+  const int64_t last = offsets.integer(offsets.cols - 1);
+  if (offsets.integer(0) == 0 && (omit_last ? last <= index_count : last == index_count) &&
+      (offsets.dtype == DType::kI64 ? never_fall<int64_t>(offsets) : never_fall<int32_t>(offsets)))
+    return;
   int64_t previous = 0;
   for (int64_t i = 0; i < offsets.cols; ++i) {
     const int64_t offset = offsets.integer(i);
@@ -47,6 +64,26 @@ void check_offset_values(const Dense& offsets, bool omit_last, int64_t index_cou
   }
 }
 
+// A set's features are checked again only to name what is wrong.
+std::span<const lowbit_feature> checked_features(const Call& call,
+                                                 const lowbit_embedding_bag_args& args) {
+  const lowbit_table_set* set = args.table_set;
+  if (set == nullptr) {
+    check_features(call, args.features, args.feature_count);
+    return {args.features, size_t(args.feature_count)};
+  }
+  if (args.features != nullptr || args.feature_count != 0) {
+    fail(LOWBIT_INVALID_ARGUMENT, "both features and table_set are given");
+  }
+  if (set->tables.front().placement != call.context().placement ||
+      call.outputs().any([&](const Plane& buffer) { return set->may_meet(buffer); })) {
+    check_features(call, set->features.data(), std::ssize(set->features));
+  }
+  return set->features;
+}
+
+}  // namespace
+
 void check_features(const Call& call, const lowbit_feature* features, int64_t count) {
   if (count < 1)
     fail(LOWBIT_INVALID_ARGUMENT, "feature_count is %lld, but must be 1 or more", ll(count));
@@ -61,11 +98,9 @@ void check_features(const Call& call, const lowbit_feature* features, int64_t co
   }
 }
 
-}  // namespace
-
 Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args) {
-  const int64_t count = args.feature_count;
-  check_features(call, args.features, count);
+  const std::span<const lowbit_feature> features = checked_features(call, args);
+  const int64_t count = std::ssize(features);
   const Dense indices = call.list("indices", args.indices);
   const Dense offsets = call.list("offsets", args.offsets);
   const bool omit_last = read_flag(args.omit_last_offset, "omit_last_offset");
@@ -80,7 +115,7 @@ Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args) {
   }
   // A GPU's kernels check their own.
   if (!call.is_query() && !call.on_gpu()) check_offset_values(offsets, omit_last, indices.cols);
-  return {args.features, read_feature, count, bags / count, indices, offsets, false, nullptr};
+  return {features.data(), read_feature, count, bags / count, indices, offsets, false, nullptr};
 }
 
 void require_separate_rows(const Matrix& matrix) {

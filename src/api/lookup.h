@@ -5,6 +5,8 @@
 
 namespace lowbit {
 
+void check_features(const Call& call, const lowbit_feature* features, int64_t count);
+
 // Checks the features, indices and offsets. Only a query leaves the offsets' values unchecked.
 Lookup read_lookup(const Call& call, const lowbit_embedding_bag_args& args);
 

@@ -57,6 +57,26 @@ def check_refusals():
         tables(f"int{4 + RANK}")
 
 
+def check_many_tables():
+    formats = ("fbgemm", "int3:group=32,zeros=yes", "mx4")
+    wholes = [lowbit.quantize(VALUES[:, : 32 * (t + 1)], name) for t, name in enumerate(formats)]
+    sharded = ShardedTable(
+        [lowbit.embedding(whole, np.arange(ROWS)[OWN], packed=True) for whole in wholes]
+    )
+    exchanges, exchange = [], sharded._exchange
+    sharded._exchange = lambda *given: exchanges.append(0) or exchange(*given)
+    for offsets in ([0, 9, 20, 20, 20, 21, 50 + RANK], [0, 0, 0, 0]):
+        given = (random.integers(-1, ROWS, offsets[-1]), offsets, "mean")
+        np.testing.assert_array_equal(
+            sharded.embedding_bag(*given), lowbit.embedding_bag(wholes, *given)
+        )
+    assert len(exchanges) == 2 * 3  # counts, indices and rows, as for one table
+    with pytest.raises(
+        lowbit.Error, match=r"indices\[2\] is 1000" if RANK else "rank 1 was given bad"
+    ):
+        sharded.embedding_bag([1, 2, RANK * ROWS], [0, 1, 2, 3])
+
+
 def check_a_subset_of_ranks():
     groups = dist.distributed_c10d._world.pg_map
     before = len(groups)
@@ -93,6 +113,7 @@ for check in (
     check_equal_results,
     check_bytes_sent,
     check_refusals,
+    check_many_tables,
     check_a_subset_of_ranks,
     check_losing_a_rank,
 ):

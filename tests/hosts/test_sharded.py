@@ -31,7 +31,9 @@ def test_the_manuals_example_runs(tmp_path):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("check", ["equal_results", "bytes_sent", "refusals", "a_subset_of_ranks"])
+@pytest.mark.parametrize(
+    "check", ["equal_results", "bytes_sent", "refusals", "many_tables", "a_subset_of_ranks"]
+)
 def test_both_ranks(result, check):
     for rank in (0, 1):
         assert f"check_{check} passed on rank {rank}" in result.stdout, result.stderr

@@ -129,6 +129,10 @@ TEST(Allocation, MayFailAnywhereInMakingAHandle) {
   const Quantized q("int4", 16, 128);
   const lowbit_tensor_desc tensor = q.desc();
   EXPECT_GT(starve_creation(lowbit_tensor_destroy, lowbit_tensor_create, &tensor), 0);
+  const lowbit_feature features[] = {feature_of(q), feature_of(q)};
+  EXPECT_GT(starve_creation(lowbit_table_set_destroy, lowbit_table_set_create, context.get(),
+                            features, 2),
+            0);
   std::vector<uint8_t> buffer(4096);
   const lowbit_prepack_args prepack = {sizeof prepack, q.handle.get(), buffer.data(), buffer.size(),
                                        nullptr};

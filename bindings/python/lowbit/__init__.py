@@ -21,6 +21,7 @@ from lowbit._matmul import matmul, prepack
 from lowbit._paths import get_include, get_library
 from lowbit._quantize import convert, dequantize, quantize
 from lowbit._streams import stream
+from lowbit._table_set import TableSet
 from lowbit._tensor import Tensor, formats, to_device, wrap
 
 __version__: str = _abi.library.lowbit_version().decode()
@@ -29,6 +30,7 @@ __all__ = [
     "DeviceArray",
     "Error",
     "FactoredHessian",
+    "TableSet",
     "Tensor",
     "convert",
     "dequantize",

@@ -211,6 +211,7 @@ class EmbeddingBagArgs(Growable):
         ("pooling", c_int32),
         ("omit_last_offset", c_int32),
         ("reserved", c_int32),
+        ("table_set", c_void_p),
     )
 
 
@@ -294,7 +295,7 @@ def _load() -> ctypes.CDLL:
     declare("context_device_name", c_char_p, c_void_p)
     declare("context_kernel_name", c_char_p, c_void_p, c_int64)
     declare("format_name", c_char_p, c_void_p)
-    for noun in ("context", "format", "tensor"):
+    for noun in ("context", "format", "tensor", "table_set"):
         declare(f"{noun}_destroy", None, c_void_p)
     declare_fallible("context_create", POINTER(ContextDesc), new_handle)
     declare_fallible("device_count", POINTER(ContextDesc), POINTER(c_int32))
@@ -312,6 +313,7 @@ def _load() -> ctypes.CDLL:
     declare_fallible("format_parse", c_char_p, new_handle)
     declare_fallible("format_plane", c_void_p, c_int32, c_int64, c_int64, POINTER(Dense))
     declare_fallible("tensor_create", POINTER(TensorDesc), new_handle)
+    declare_fallible("table_set_create", c_void_p, POINTER(Feature), c_int64, new_handle)
     for args, operation in OPERATIONS.items():
         results = [new_handle] if args is PrepackArgs else []
         declare_fallible(operation, c_void_p, POINTER(args), *results)
@@ -335,7 +337,7 @@ def call(function: str, *arguments: object) -> None:
 
 
 class Handle:
-    """Owns a context, format or tensor. `pointer` starts null, for a C function to fill."""
+    """Owns one of the library's objects. `pointer` starts null, for a C function to fill."""
 
     def __init__(self, noun: str) -> None:
         self.pointer = c_void_p()

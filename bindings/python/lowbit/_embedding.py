@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from lowbit import _abi, _arrays, _context, _tensor
 from lowbit._abi import Error
-from lowbit._arrays import Array, Buffer
-from lowbit._devices import Device
+from lowbit._arrays import Array
+from lowbit._table_set import Features, TableSet, as_vector
 from lowbit._tensor import Tensor
 
 POOLINGS = {"sum": 1, "mean": 2, "max": 3, "none": 4}
@@ -120,57 +120,8 @@ def embedding(
     return _run(args, shape, q, dtype, out, packed, bad_indices, skipped)
 
 
-def _vector(name: str, array: Buffer) -> Buffer:
-    if array.ndim != 1:
-        raise Error(f"{name} has shape {array.shape}, but must have one axis")
-    return _arrays.as_list(array)
-
-
-def _for_each(name: str, values: Any, count: int) -> Sequence[Any]:
-    if not isinstance(values, list | tuple) or len(values) != count:
-        raise Error(f"{name} must be a list with an entry, or None, for each of {count} tables")
-    return values
-
-
-class _Features:
-    """The C array of features, and the pruning maps that it points into."""
-
-    def __init__(self, q: object, remap: object, padding_idx: object) -> None:
-        if isinstance(q, list | tuple) and q:
-            self.tables: Sequence[Tensor] = q
-        else:
-            self.tables = [q]  # type: ignore[list-item]  # checked below
-            remap = None if remap is None else [remap]
-        count = len(self.tables)
-        self.records = (_abi.Feature * count)()
-        for record, table in zip(self.records, self.tables, strict=True):
-            record.table = _tensor.as_input("a table", table)
-        self.device: Device = _tensor.device_of("a table", self.tables[0])
-        self._maps = [] if remap is None else self._set_maps(_for_each("remap", remap, count))
-        if isinstance(padding_idx, list | tuple):
-            self._set_padding(_for_each("padding_idx", padding_idx, count))
-        elif padding_idx is not None:
-            self._set_padding([padding_idx] * count)
-
-    def _set_maps(self, remaps: Sequence[object]) -> list[Buffer]:
-        maps = []
-        for record, remap in zip(self.records, remaps, strict=True):
-            if remap is not None:
-                maps.append(_vector("remap", _arrays.index_input("remap", remap, self.device)))
-                if maps[-1].size > 0:  # in FBGEMM, an empty map is how a table goes without
-                    record.remap = _arrays.dense(maps[-1])
-        return maps
-
-    def _set_padding(self, paddings: Sequence[object]) -> None:
-        for record, table, padding in zip(self.records, self.tables, paddings, strict=True):
-            if padding is not None:
-                rows = record.remap.cols or table.shape[0]
-                record.padding_idx = _abi.integer("padding_idx", padding, -rows, rows - 1) % rows
-                record.has_padding_idx = 1
-
-
 def embedding_bag(
-    q: Tensor | Sequence[Tensor],
+    q: Tensor | Sequence[Tensor] | TableSet,
     indices: object,
     offsets: object,
     mode: Literal["sum", "mean", "max", "none"] = "sum",
@@ -195,26 +146,32 @@ def embedding_bag(
     a mean. `padding_idx` is left out and not counted; a negative one counts from the end. With a
     list of tables, both are lists, though one `padding_idx` may serve all.
 
-    `packed`, `bad_indices` and `skipped` are as in `embedding`.
+    A `TableSet` in place of the list spares each call the checking of its tables. `packed`,
+    `bad_indices` and `skipped` are as in `embedding`.
     """
-    features = _Features(q, remap, padding_idx)
+    if isinstance(q, TableSet) and (remap is not None or padding_idx is not None):
+        raise Error("a TableSet has its own remap and padding_idx")
+    features = q._for_a_call() if isinstance(q, TableSet) else Features(q, remap, padding_idx)
     tables = features.tables
-    index_list = _vector("indices", _arrays.index_input("indices", indices, features.device))
-    offset_list = _vector("offsets", _arrays.index_input("offsets", offsets, features.device))
+    index_list = as_vector("indices", _arrays.index_input("indices", indices, features.device))
+    offset_list = as_vector("offsets", _arrays.index_input("offsets", offsets, features.device))
     args = _abi.EmbeddingBagArgs(
-        features=features.records,
-        feature_count=len(tables),
         indices=_arrays.dense(index_list),
         offsets=_arrays.dense(offset_list),
         pooling=_abi.constant("mode", mode, POOLINGS),
         omit_last_offset=not include_last_offset,
     )
+    if isinstance(q, TableSet):
+        args.table_set, cols = q._handle.pointer, q.cols
+    else:
+        args.features, args.feature_count = features.records, len(tables)
+        cols = sum(table.shape[1] for table in tables)
     if weights is not None:
-        weight_list = _vector("weights", _arrays.float_input("weights", weights, features.device))
+        weight_list = as_vector("weights", _arrays.float_input("weights", weights, features.device))
         args.weights = _arrays.dense(weight_list)
     if mode == "none":
         shape = (index_list.size, tables[0].shape[1])
     else:
         bags = max(offset_list.size - bool(include_last_offset), 0)
-        shape = (bags // len(tables), sum(table.shape[1] for table in tables))
+        shape = (bags // len(tables), cols)
     return _run(args, shape, tables[0], dtype, out, packed, bad_indices, skipped)

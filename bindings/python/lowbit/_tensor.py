@@ -48,6 +48,7 @@ class Tensor:
         self._shape = shape
         self._planes = planes  # the handle points into these
         self._device = _arrays.device_of(next(iter(planes.values())))
+        self._sets_of_itself: dict[int | None, _abi.Handle] = {}  # lowbit.torch's, by padding_idx
 
     @property
     def shape(self) -> tuple[int, int]:

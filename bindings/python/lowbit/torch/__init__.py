@@ -4,6 +4,7 @@ from lowbit.torch._calibration import calibrate
 from lowbit.torch._modules import Embedding, EmbeddingBag, Linear
 from lowbit.torch._quantize import quantize_
 from lowbit.torch._sharded import ShardedTable
+from lowbit.torch._table_batched import TableBatchedEmbeddingBags
 from lowbit.torch._transformers import from_pretrained
 from lowbit.torch._weight import QuantizedWeight
 
@@ -13,6 +14,7 @@ __all__ = [
     "Linear",
     "QuantizedWeight",
     "ShardedTable",
+    "TableBatchedEmbeddingBags",
     "calibrate",
     "from_pretrained",
     "quantize_",

@@ -9,7 +9,7 @@ import torch
 
 import lowbit
 from lowbit._matmul import Activations, usual_activations
-from lowbit.torch import _calls
+from lowbit.torch import _lookups
 from lowbit.torch._weight import QuantizedWeight, is_watched
 
 
@@ -121,10 +121,11 @@ class EmbeddingBag(torch.nn.Module):
         weights = per_sample_weights
         if weights is not None and weights.requires_grad and torch.is_grad_enabled():
             raise lowbit.Error("per_sample_weights wants a gradient, which lowbit cannot give")
-        given = (input, offsets, weights, self.mode, has_last, self.padding_idx, self.weight.dtype)
+        table: Any = self._modules["weight"]  # as in Linear
+        given = (input, offsets, weights, self.mode, has_last, self.padding_idx, table.dtype)
         if not is_watched(input):
-            return _calls.embedding_bag(*given, self.weight.q)
-        bags: torch.Tensor = torch.ops.lowbit.embedding_bag(*given, *self.weight.arguments())
+            return _lookups.embedding_bag(*given, table.q)
+        bags: torch.Tensor = torch.ops.lowbit.embedding_bag(*given, *table.arguments())
         return bags
 
     def extra_repr(self) -> str:

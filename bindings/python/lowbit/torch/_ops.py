@@ -14,7 +14,7 @@ import torch
 
 import lowbit
 from lowbit import _abi
-from lowbit.torch import _calls, _memory
+from lowbit.torch import _lookups, _memory, _products
 
 WEIGHTS = (
     "Tensor data, Tensor? scales, Tensor? zeros, Tensor? tensor_scale,"
@@ -67,13 +67,13 @@ def _empty_bags(indices: torch.Tensor, offsets: torch.Tensor, *rest: Any) -> tor
 _define(
     "linear",
     "Tensor x, Tensor? bias, str activations",
-    _calls.linear,
+    _products.linear,
     lambda x, _bias, _activations, shape: x.new_empty((*x.shape[:-1], shape[0])),
 )
 _define(
     "grouped_linear",
     "Tensor x, Tensor ids, Tensor? bias, str activations, int experts",
-    _calls.grouped_linear,
+    _products.grouped_linear,
     lambda x, ids, _bias, _activations, experts, shape: x.new_empty(
         (*ids.shape, shape[0] // experts)
     ),
@@ -81,14 +81,14 @@ _define(
 _define(
     "embedding",
     "Tensor indices, ScalarType dtype",
-    _calls.embedding,
+    _lookups.embedding,
     lambda indices, dtype, shape: indices.new_empty((*indices.shape, shape[1]), dtype=dtype),
 )
 _define(
     "embedding_bag",
     "Tensor indices, Tensor offsets, Tensor? weights, str mode, bool include_last_offset,"
     " int? padding_idx, ScalarType dtype",
-    _calls.embedding_bag,
+    _lookups.embedding_bag,
     _empty_bags,
 )
 

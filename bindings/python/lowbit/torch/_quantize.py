@@ -20,7 +20,7 @@ from lowbit._matmul import Activations
 from lowbit._recipes import budget, heads, statistics
 from lowbit._recipes.harm import Harm
 from lowbit._recipes.matrices import Inputs, Matrix, can_hold, forget_factors
-from lowbit.torch import _layers, _transformers
+from lowbit.torch import _layers, _takeover, _transformers
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -86,6 +86,9 @@ def quantize_(
     within that mean over all the model's matrices. `calibration` is a file that `calibrate` or the
     command wrote. It improves both the codes and that choice.
 
+    Tables that PyTorch or FBGEMM has quantized keep their values, and get lowbit's modules. With
+    neither `format` nor `bits`, that is all that changes.
+
     Tied weights stay tied: they are quantized once, or not at all if any of their layers is left
     out. `filter_fn(module, name)` may leave layers out. A warning names any other matrix that
     stays in floats. If anything is refused, the model is as it was.
@@ -94,7 +97,9 @@ def quantize_(
     model is on a CPU and "float" while it is on a GPU. Export needs `prepack=False`. Other
     options go to `lowbit.quantize`.
     """
-    if (format is None) == (bits is None):
+    takeover = _takeover.plan(model, filter_fn)
+    only_takes_over = format is None and bits is None and (takeover.changes or takeover.notes)
+    if (format is None) == (bits is None) and not only_takes_over:
         raise lowbit.Error("give either a format or bits")
     format = None if format is None else _tensor.full_name(format, (0, 0))
     if type(model) in (nn.Linear, nn.Embedding, nn.EmbeddingBag) or _layers.is_conv1d(model):
@@ -102,7 +107,7 @@ def quantize_(
 
     wanted = []
     floats = defaultdict(list)
-    for places in _layers.places_of(model):
+    for places in () if only_takes_over else _layers.places_of(model):
         if not _layers.can_be_quantized(places):
             floats["no quantized layer can take the place of"].append(places[0])
         elif filter_fn is None or all(filter_fn(p.module, p.path) for p in places):
@@ -112,7 +117,7 @@ def quantize_(
             else:
                 floats[f"{format} cannot hold the shapes of"].append(places[0])
     matrices = [matrix for _, matrix in wanted]
-    notes = []
+    notes = takeover.notes
     if calibration is not None:
         known = statistics.read_statistics(Path(calibration))
         if missing := statistics.attach(matrices, known, calibration):
@@ -136,6 +141,7 @@ def quantize_(
 
     for places, weight, replacements in ready:
         _layers.install(model, places, weight, replacements)
+    takeover.apply()
     _transformers.adopt(model, activations)
     _layers.warn_of_floats(model, floats)
     for note in (*notes, *harm.warnings()):

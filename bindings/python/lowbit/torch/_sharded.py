@@ -13,9 +13,10 @@ import torch
 import torch.distributed as dist
 
 import lowbit
-from lowbit import _arrays, _tensor
+from lowbit import _arrays
 from lowbit._arrays import Array
 from lowbit._devices import CPU
+from lowbit.torch._shard import Shard
 
 _REFUSED = -1  # in place of a count: this rank's own arguments were bad
 
@@ -24,6 +25,28 @@ def _destroy(group: Any) -> None:
     with suppress(ValueError):  # it went with the default group
         if dist.is_initialized():
             dist.destroy_process_group(group)
+
+
+def _by_rank(by_table: Sequence[Array], counts: Array) -> Array:
+    """For each rank in turn, its part of each table's list. `counts` is [ranks, tables]."""
+    parts = [
+        np.split(own, np.cumsum(sizes)[:-1]) for own, sizes in zip(by_table, counts.T, strict=True)
+    ]
+    return np.concatenate([part for of_rank in zip(*parts, strict=True) for part in of_rank])
+
+
+def _by_table(message: Array, counts: Array) -> list[Array]:
+    """The inverse."""
+    parts, tables = np.split(message, np.cumsum(counts)[:-1]), counts.shape[1]
+    return [np.concatenate(parts[table::tables]) for table in range(tables)]
+
+
+def _as_int64(name: str, values: object) -> Array:
+    return np.asarray(_arrays.index_input(name, values, CPU), np.int64)
+
+
+def _places_of(indices: Array, wanted: Array) -> Array:
+    return np.where(indices < 0, -1, np.searchsorted(wanted, indices))
 
 
 class ShardedTable:
@@ -36,13 +59,16 @@ class ShardedTable:
     Bad indices on one rank raise on all. A rank that is gone, or silent for `timeout` seconds,
     raises on the others, and the table cannot be used again.
 
+    With a list of shards it is that many tables, one for each feature of `embedding_bag`, and one
+    exchange serves them all.
+
     With `ranks`, only those hold rows and look them up. The others must still make the table, as
     they must any process group, and may give None for a shard.
     """
 
     def __init__(
         self,
-        shard: lowbit.Tensor | None,
+        shard: lowbit.Tensor | Sequence[lowbit.Tensor] | None,
         *,
         timeout: float = 60,
         ranks: Sequence[int] | None = None,
@@ -58,25 +84,24 @@ class ShardedTable:
         self._rank = dist.get_rank(self._group)
         self._finalizer = weakref.finalize(self, _destroy, self._group)
         self._finalizer.atexit = False
-        self._shard: Any = shard
+        self._shards: list[Shard] = []
+        self.row_bytes_sent = 0  # to other ranks, so far; likewise the next
+        self.index_bytes_sent = 0
         if self._rank >= 0:
-            self._agree_on_shards()
+            self._agree_on_shards(shard if isinstance(shard, list | tuple) and shard else [shard])
 
     def close(self) -> None:
         """Frees the table's process group, as dropping the table does."""
         self._finalizer()
         self._group = None
 
-    def _agree_on_shards(self) -> None:
-        shard = self._shard
+    def _agree_on_shards(self, given: Sequence[Any]) -> None:
         own: Any
         try:
-            sample = lowbit.embedding(shard, [], packed=True)
-            self._format = sample.format.replace("swizzled=yes", "swizzled=no")
-            self._tensor_scale = sample.tensor_scale
+            self._shards = list(map(Shard, given))
             own = (
-                shard.shape[0],
-                f"{shard.format} with {shard.shape[1]} columns, tensor scale {self._tensor_scale}",
+                [rows.shape[0] for rows in given],
+                "; ".join(shard.description for shard in self._shards),
             )
         except lowbit.Error as refusal:
             own = str(refusal)
@@ -88,16 +113,21 @@ class ShardedTable:
                 raise lowbit.Error(f"rank {rank}'s shard cannot be used: {theirs}")
             if theirs[1] != everyone[0][1]:
                 raise lowbit.Error(f"rank {rank} has {theirs[1]}, but rank 0 has {everyone[0][1]}")
-        self._starts = np.cumsum([0, *(rows for rows, _ in everyone)])
-        self.shape = (int(self._starts[-1]), shard.shape[1])
-        self.row_bytes_sent = 0  # to other ranks, so far; likewise the next
-        self.index_bytes_sent = 0
+        for table, shard in enumerate(self._shards):
+            shard.set_counts([rows[table] for rows, _ in everyone])
+        self.shapes = [shard.shape for shard in self._shards]
+        self.shape = self.shapes[0]
 
     def embedding(self, indices: object, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """As `lowbit.embedding`, for indices into the whole table."""
-        rows, places, _ = self._fetch(indices, None)
-        out = torch.empty((*places.shape, self.shape[1]), dtype=dtype)
-        lowbit.embedding(rows, places, out=out)
+        with self._refusing_together():
+            if len(self._shards) > 1:
+                raise lowbit.Error('there are several tables; use embedding_bag with mode="none"')
+            array = _as_int64("indices", indices)
+            self._check_rows(array.ravel(), [0, array.size], None)
+        ((rows, wanted),) = self._fetch([array.ravel()])
+        out = torch.empty((*array.shape, self.shape[1]), dtype=dtype)
+        lowbit.embedding(rows, _places_of(array, wanted), out=out)
         return out
 
     def embedding_bag(
@@ -111,14 +141,35 @@ class ShardedTable:
         padding_idx: int | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> torch.Tensor:
-        """As `lowbit.embedding_bag`, for indices into the whole table."""
-        rows, places, padding = self._fetch(indices, padding_idx)
-        out = torch.empty((max(len(offsets) - include_last_offset, 0), self.shape[1]), dtype=dtype)
+        """As `lowbit.embedding_bag`, for indices into the whole tables."""
+        with self._refusing_together():
+            array = _as_int64("indices", indices)
+            if array.ndim != 1:
+                raise lowbit.Error(f"indices has shape {array.shape}, but must have one axis")
+            starts = _as_int64("offsets", offsets).ravel()
+            batch = max(len(starts) - include_last_offset, 0) // len(self._shards)
+            # Wrong offsets cut the indices somewhere, and are refused when the rows are pooled.
+            firsts = [int(starts[t * batch]) if batch else 0 for t in range(1, len(self._shards))]
+            cuts = np.maximum.accumulate(np.clip([0, *firsts, len(array)], 0, len(array))).tolist()
+            self._check_rows(array, cuts, padding_idx)
+        each = np.split(array, cuts[1:-1])
+        tables, wanted = zip(*self._fetch(each), strict=True)
+        places = np.concatenate(list(map(_places_of, each, wanted)))
+        padding = [
+            int(np.searchsorted(own, padding_idx))
+            if padding_idx is not None and padding_idx in own
+            else None
+            for own in wanted
+        ]
+        cols = sum(shard.cols for shard in self._shards)
+        out = torch.empty(
+            (len(array), self.shape[1]) if mode == "none" else (batch, cols), dtype=dtype
+        )
         options: dict[str, Any] = {
             "include_last_offset": include_last_offset,
             "padding_idx": padding,
         }
-        lowbit.embedding_bag(rows, places, offsets, mode, weights, out, **options)
+        lowbit.embedding_bag(tables, places, offsets, mode, weights, out, **options)
         return out
 
     @contextmanager
@@ -140,58 +191,63 @@ class ShardedTable:
             dist.all_to_all_single(*tensors, from_each.tolist(), to_each.tolist(), self._group)
         return received
 
-    def _checked(self, indices: object, padding_idx: int | None) -> Array:
-        array = np.asarray(_arrays.index_input("indices", indices, CPU), np.int64)
-        bad = np.flatnonzero((array < -1) | (array >= self.shape[0]))
-        if bad.size > 0:
-            message = (
-                f"indices[{bad[0]}] is {array.flat[bad[0]]}, but table has {self.shape[0]} rows"
-            )
-            raise lowbit.Error(message, "LOWBIT_OUT_OF_RANGE", int(bad[0]))
-        if padding_idx is not None and not 0 <= padding_idx < self.shape[0]:
-            raise lowbit.Error(f"padding_idx is {padding_idx}, but there are {self.shape[0]} rows")
-        return array
+    def _exchange_counts(self, counts: Array) -> Array:
+        """Both are [ranks, tables]."""
+        one_each = np.ones(len(counts), np.int64)
+        return self._exchange(counts, one_each, one_each)
 
-    def _fetch(
-        self, indices: object, padding_idx: int | None
-    ) -> tuple[lowbit.Tensor, Array, int | None]:
-        """The distinct rows, each index's place among them, and the padding's if it is there."""
+    @contextmanager
+    def _refusing_together(self) -> Iterator[None]:
+        """If this rank's arguments are refused in the block, the others are told."""
         if self._rank < 0:
             raise lowbit.Error(f"rank {dist.get_rank()} is not among the table's ranks")
         if not self._finalizer.alive:
             raise lowbit.Error("the table is closed")
-        one_each = np.ones(len(self._starts) - 1, np.int64)
         try:
-            array = self._checked(indices, padding_idx)
+            yield
         except lowbit.Error:
-            self._exchange(_REFUSED * one_each, one_each, one_each)
+            ranks = dist.get_world_size(self._group)
+            self._exchange_counts(np.full((ranks, len(self._shards)), _REFUSED))
             raise
-        wanted = np.unique(array[array >= 0])
-        asking = np.diff(np.searchsorted(wanted, self._starts))
-        asked = self._exchange(asking, one_each, one_each)
-        if (asked == _REFUSED).any():
-            raise lowbit.Error(f"rank {np.argmax(asked == _REFUSED)} was given bad indices")
 
-        own = self._exchange(wanted, asking, asked) - self._starts[self._rank]
-        planes = _tensor.planes_of(lowbit.embedding(self._shard, own, packed=self._format))
-        specs = _tensor.plane_specs(self._format, (1, self.shape[1]), has_tensor_scale=False)
-        widths = [planes[name].itemsize * cols for name, (_, (_, cols)) in specs.items()]
-        sent = np.hstack(
+    def _check_rows(self, indices: Array, cuts: Sequence[int], padding_idx: int | None) -> None:
+        for (rows, _), start, end in zip(self.shapes, cuts, cuts[1:], strict=False):
+            bad = start + np.flatnonzero((indices[start:end] < -1) | (indices[start:end] >= rows))
+            if bad.size > 0:
+                message = f"indices[{bad[0]}] is {indices[bad[0]]}, but table has {rows} rows"
+                raise lowbit.Error(message, "LOWBIT_OUT_OF_RANGE", int(bad[0]))
+            if padding_idx is not None and not 0 <= padding_idx < rows:
+                raise lowbit.Error(f"padding_idx is {padding_idx}, but there are {rows} rows")
+
+    def _fetch(self, indices: Sequence[Array]) -> list[tuple[lowbit.Tensor, Array]]:
+        """For each table, the distinct rows that its indices name, and their numbers."""
+        shards = self._shards
+        wanted = [np.unique(own[own >= 0]) for own in indices]
+        asking = np.stack(
             [
-                planes[name].view(np.uint8).reshape(len(own), width)
-                for name, width in zip(specs, widths, strict=True)
-            ]
+                np.diff(np.searchsorted(own, s.starts))
+                for own, s in zip(wanted, shards, strict=True)
+            ],
+            1,
         )
-        received = self._exchange(sent, asked, asking)
-        self.index_bytes_sent += int(len(wanted) - asking[self._rank]) * wanted.itemsize
-        self.row_bytes_sent += int(len(own) - asked[self._rank]) * sum(widths)
+        asked = self._exchange_counts(asking)
+        if (asked == _REFUSED).any():
+            raise lowbit.Error(f"rank {np.argmax(asked[:, 0] == _REFUSED)} was given bad indices")
 
-        parts = dict(
-            zip(specs, np.hsplit(received, np.cumsum(widths[:-1], dtype=np.int64)), strict=True)
+        requests = _by_table(
+            self._exchange(_by_rank(wanted, asking), asking.sum(1), asked.sum(1)), asked
         )
-        rows = lowbit.wrap(
-            self._format, (len(wanted), self.shape[1]), **parts, tensor_scale=self._tensor_scale
+        answers = [
+            s.to_bytes(own - s.starts[self._rank]) for s, own in zip(shards, requests, strict=True)
+        ]
+        row_bytes = [shard.row_bytes for shard in shards]
+        giving, taking = asked * row_bytes, asking * row_bytes
+        received = _by_table(
+            self._exchange(_by_rank(answers, giving), giving.sum(1), taking.sum(1)), taking
         )
-        places = np.where(array < 0, -1, np.searchsorted(wanted, array))
-        is_padded = padding_idx is not None and padding_idx in wanted
-        return rows, places, int(np.searchsorted(wanted, padding_idx or 0)) if is_padded else None
+        self.index_bytes_sent += int(asking.sum() - asking[self._rank].sum()) * wanted[0].itemsize
+        self.row_bytes_sent += int(giving.sum() - giving[self._rank].sum())
+        return [
+            (shard.from_bytes(own, len(rows)), rows)
+            for shard, own, rows in zip(shards, received, wanted, strict=True)
+        ]

@@ -14,7 +14,7 @@ import lowbit
 from lowbit import _context, _tensor
 from lowbit._devices import CPU
 from lowbit._matmul import Activations, usual_activations
-from lowbit.torch import _calls, _memory, _ops, _prepack
+from lowbit.torch import _lookups, _memory, _ops, _prepack, _products
 from lowbit.torch._like_tensor import LikeTensor
 
 PLANES = ("data", "scales", "zeros", "tensor_scale")
@@ -94,7 +94,7 @@ class QuantizedWeight(LikeTensor, torch.nn.Module):
         if self.column_order is not None:
             x = self._in_column_order(x, self.column_order)
         if not is_watched(x, bias):
-            return _calls.linear(x, bias, activations, self.q)
+            return _products.linear(x, bias, activations, self.q)
         y: torch.Tensor = torch.ops.lowbit.linear(x, bias, activations, *self.arguments())
         return y
 
@@ -106,7 +106,7 @@ class QuantizedWeight(LikeTensor, torch.nn.Module):
             x = self._in_column_order(x, self.column_order)
         given = (x, ids, bias, self._activations(), self.shape[0])
         if not is_watched(x, bias):
-            return _calls.grouped_linear(*given, self.q)
+            return _products.grouped_linear(*given, self.q)
         y: torch.Tensor = torch.ops.lowbit.grouped_linear(*given, *self.arguments())
         return y
 
@@ -115,7 +115,7 @@ class QuantizedWeight(LikeTensor, torch.nn.Module):
         if is_watched(indices):
             rows: torch.Tensor = torch.ops.lowbit.embedding(indices, self.dtype, *self.arguments())
         else:
-            rows = _calls.embedding(indices, self.dtype, self.q)
+            rows = _lookups.embedding(indices, self.dtype, self.q)
         return rows if self.column_order is None else rows[..., self.column_order.argsort()]
 
     @staticmethod
