@@ -1,4 +1,4 @@
-// Those checks, and the entry points that factor a Hessian.
+// Checks of an importance and a factor, and the entry points that factor a Hessian.
 #include "src/api/statistics.h"
 
 #include "kernels/drivers/calibrated/factoring.h"

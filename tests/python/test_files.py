@@ -42,6 +42,18 @@ def names_in(path, **options):
     return list(open_model(str(path), **options).entries)
 
 
+def test_a_folder_of_links_to_the_input_or_of_other_files_loses_nothing(model, tmp_path):
+    links, other = tmp_path / "links", tmp_path / "other"
+    links.mkdir()
+    for path in model.iterdir():
+        (links / path.name).symlink_to(path)
+    assert_refused("config.json is an input", "quantize", model, links)
+    other.mkdir()
+    (other / "tokenizer.json").write_text("mine")
+    assert_refused("tokenizer.json would be overwritten", "quantize", model, other)
+    assert [path.read_text() for path in other.iterdir()] == ["mine"]
+
+
 def test_part_of_a_model_is_the_whole_or_is_refused(model):
     assert names_in(model / NAMES["b.weight"]) == list(NAMES)
     index = model / "model.safetensors.index.json"
@@ -79,10 +91,10 @@ def test_only_the_files_that_a_host_would_take_are_downloaded(files, taken, tmp_
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repository, revision: files)
-    found = finding.entrances_of("owner/name", None, {"revision": "v2"})
+    found = finding.entry_files("owner/name", None, {"revision": "v2"})
     assert found == [tmp_path / name for name in taken or files]
     assert found == sorted(path for path in tmp_path.rglob("*") if path.is_file())
-    assert tmp_path / files[0] in finding.entrances_of("owner/name", files[0], {"revision": "v2"})
+    assert tmp_path / files[0] in finding.entry_files("owner/name", files[0], {"revision": "v2"})
 
 
 @pytest.mark.parametrize("way", SAVED_AS)

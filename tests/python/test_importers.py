@@ -192,6 +192,12 @@ def shortened(part):
         ("ct_int4", None, {"transform_config": {"config_groups": {}}}, "transform_config"),
         ("ct_int3_zeros", without("weight_zero_point"), {}, "has no weight_zero_point"),
         ("ct_nvfp4", without("weight_global_scale"), {}, "it has no _global_scale"),
+        (
+            "ct_nvfp4",
+            lambda t: t.update({f"{DOWN}.pre_quant_scale": normal(192)}),
+            {},
+            "pre_quant_scale",
+        ),
         ("fp8_blocks", without("weight_scale_inv"), {}, "it has no scale"),
         ("nf4", shortened("weight.absmax"), {}, "its absmax is"),
         ("torchao_int3", lambda tensors: None, {}, "metadata does not describe it"),

@@ -196,10 +196,10 @@ def load(path: str | os.PathLike[str]) -> dict[str, Array | Tensor]:
     output, and with its experts one after another.
     """
     source = _path(path)
-    entrances = _shards.entrances_of(source) if source.is_dir() else [source]
-    if not entrances:
+    entry_paths = _shards.entry_files(source) if source.is_dir() else [source]
+    if not entry_paths:
         raise Error(f"{source} has no safetensors file")
-    files = _shards.open_files(entrances)
+    files = _shards.open_files(entry_paths)
     for file in files:
         file.map_whole()
     entries = entries_of(files)

@@ -48,7 +48,7 @@ def open_index(index: Path) -> list[File]:
     return files
 
 
-def entrances_of(folder: Path) -> list[Path]:
+def entry_files(folder: Path) -> list[Path]:
     """The file or index that transformers would take, or else every safetensors file."""
     for pattern in (WHOLE, INDEX, "*.safetensors.index.json"):
         if found := min(folder.glob(pattern), default=None):

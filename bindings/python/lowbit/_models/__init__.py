@@ -21,14 +21,16 @@ def open_model(name: str, *, file: str | None = None, **download: object) -> Mod
 
     Only headers, and the few small tensors that describe others, are read.
     """
-    entrances = finding.entrances_of(name, file, download)
-    if _is_gguf(entrances[0]):
+    entry_paths = finding.entry_files(name, file, download)
+    if _is_gguf(entry_paths[0]):
         from lowbit._models.gguf_files import read_gguf  # only then is its package needed
 
-        return read_gguf(entrances)
-    shards = _shards.open_files(entrances)
-    folder = entrances[0].parent
-    model = Model(list(dict.fromkeys([*entrances, *(s.path for s in shards)])), entries_of(shards))
+        return read_gguf(entry_paths)
+    shards = _shards.open_files(entry_paths)
+    folder = entry_paths[0].parent
+    model = Model(
+        list(dict.fromkeys([*entry_paths, *(s.path for s in shards)])), entries_of(shards)
+    )
     for shard in shards:
         model.metadata.update(own_metadata(shard.metadata))
     if (folder / "config.json").exists():

@@ -32,8 +32,8 @@ def _in_folder(folder: Path, file: str | None) -> list[Path]:
         if not (folder / file).exists():
             raise Error(f"{folder} has no file {file}")
         return _shards.all_parts(folder / file)
-    if entrances := _shards.entrances_of(folder):
-        return entrances
+    if entry_paths := _shards.entry_files(folder):
+        return entry_paths
     best = _best_gguf(path.name for path in folder.iterdir())
     return [] if best is None else _shards.all_parts(folder / best)
 
@@ -61,8 +61,8 @@ def _download(repository: str, file: str | None, options: Mapping[str, Any]) -> 
     for name in (_shards.WHOLE, _shards.INDEX):
         if (folder / name).exists():
             return fetch_with_parts(name)
-    if entrances := _shards.entrances_of(fetch("*.safetensors")):
-        return entrances
+    if entry_paths := _shards.entry_files(fetch("*.safetensors")):
+        return entry_paths
     asked = {key: options[key] for key in ("revision", "token") if key in options}
     best = _best_gguf(list_repo_files(repository, **asked))
     return [] if best is None else fetch_with_parts(best)
@@ -78,7 +78,7 @@ def _from_hub(name: str, file: str | None, options: Mapping[str, Any]) -> list[P
         raise Error(f"{name} is no file or folder, and the hub says: {cause}") from None
 
 
-def entrances_of(name: str, file: str | None, download: Mapping[str, Any]) -> list[Path]:
+def entry_files(name: str, file: str | None, download: Mapping[str, Any]) -> list[Path]:
     """Safetensors files, an index of them, or the parts of a GGUF file."""
     path = Path(name).expanduser()
     if path.is_dir():

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lowbit._entries import FLOATS, Entry
+from lowbit._entries import FLOATS, Entry, Quantized
 
 if TYPE_CHECKING:
     from lowbit._models.gguf_files import GgufContents
@@ -24,6 +24,15 @@ class Model:
     @property
     def folder(self) -> Path:
         return self.files[0].parent
+
+    def stored_type(self, name: str) -> tuple[str, int]:
+        """A tensor's type and bytes in its file. Some GGUF types are floats once they are read."""
+        kind = self.entries[name].kind
+        if isinstance(kind, Quantized):
+            return kind.format, kind.nbytes
+        if self.gguf is not None and self.gguf.tensors[name].nbytes != kind.nbytes:
+            return self.gguf.tensors[name].type_name, self.gguf.tensors[name].nbytes
+        return kind.dtype, kind.nbytes
 
     @property
     def dtype(self) -> str:

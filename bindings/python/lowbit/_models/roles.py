@@ -49,6 +49,8 @@ def why_not_a_layer(model: Model, name: str, shape: tuple[int, ...]) -> str | No
     """For a matrix or a stack of experts: why a host could not run it quantized, or should not."""
     if _ROUTER.search(name):
         return "a router, which is small, and sensitive to rounding"
+    if len(shape) == 3 and str(model.config.get("model_type")).startswith("llama4"):
+        return "transformers runs these experts only in floats"
     if model.gguf is not None and _FLOAT_IN_LLAMA_CPP.search(name):
         return "llama.cpp needs it in floats"
     if len(shape) == 2 and not name.endswith("weight") and (model.config or model.gguf):

@@ -13,6 +13,8 @@ from lowbit._recipes.matrices import Inputs, Matrix, Moments
 _HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$|^output\.weight$")
 _TABLE = re.compile(r"(embed\w*|wte|wpe|token_embd|shared)\.weight$")
 _LAST_NORM = re.compile(r"^[a-z_.]*?(\bnorm|ln_f|norm_f|final_layer_?norm|output_norm)\.weight$")
+# Of transformers' model types.
+_STORES_GAIN_LESS_ONE = re.compile(r"(\w*gemma[23]?|qwen3_next|qwen3_5\w*|qwen4\w*)(_text)?")
 # Times the median. Where a gain is this large, the normed value tends to be large too.
 _OUTLYING_GAIN = 8
 
@@ -29,13 +31,16 @@ def assign_roles(matrices: Sequence[Matrix], names: Collection[str]) -> None:
         max(tables, key=lambda table: table.shape[0]).role = "head"
 
 
-def inputs_of(head: Matrix, names: Collection[str], read: Callable[[str], Array]) -> Inputs | None:
+def inputs_of(
+    head: Matrix, model_type: object, names: Collection[str], read: Callable[[str], Array]
+) -> Inputs | None:
     """The norm gives values of mean square 1, times its gain, plus its bias."""
     norms = [name for name in names if _LAST_NORM.search(name)]
     if not norms or read(norms[-1]).shape != head.shape[1:]:
         return None
-    parts = (norms[-1], norms[-1].removesuffix("weight") + "bias")
-    squares = sum(np.square(as_float32(read(name))) for name in parts if name in names)
+    gain = as_float32(read(norms[-1])) + bool(_STORES_GAIN_LESS_ONE.fullmatch(str(model_type)))
+    bias = norms[-1].removesuffix("weight") + "bias"
+    squares = np.square(gain) + (np.square(as_float32(read(bias))) if bias in names else 0)
     if not np.isfinite(squares).all() or not np.any(squares):
         return None
     has_outliers = bool(np.max(squares) > _OUTLYING_GAIN**2 * np.median(squares))

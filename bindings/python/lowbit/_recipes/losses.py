@@ -67,7 +67,7 @@ def _losses_of_part(
 
 
 def losses_of(matrix: Matrix, formats: Sequence[str], share: float) -> Array:
-    """`share` is a layer's of the number of layers, or another matrix's size over all of theirs."""
+    """For a layer, `share` is 1 over the number of layers. Otherwise it is size over all theirs."""
     by_rule = _LOSS_OF_ALL_LAYERS * share
     if matrix.role != "layer":
         is_guessed = any(inputs.is_guessed for inputs in matrix.inputs)

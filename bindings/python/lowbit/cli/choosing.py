@@ -13,7 +13,7 @@ import lowbit
 from lowbit import _tensor
 from lowbit._entries import Quantized
 from lowbit._models.model import Model
-from lowbit._models.roles import why_not_a_matrix
+from lowbit._models.roles import is_transposed, why_not_a_matrix
 from lowbit._quantize import SEARCHES
 from lowbit._recipes import budget, heads, statistics
 from lowbit._recipes.imatrix import read_imatrix
@@ -125,6 +125,11 @@ def _attach_statistics(
         return statistics.attach(matrices, read_imatrix(options.imatrix, matrices), options.imatrix)
     if options.calibration is None:
         return []
+    is_folder = rewrite.container_of(options.output) == "folder"
+    if not is_folder and any(is_transposed(model, matrix.name) for matrix in matrices):
+        raise lowbit.Error(
+            "this model's matrices are transposed, so --calibration needs a folder as output"
+        )
     known = statistics.read_statistics(options.calibration)
     if model.gguf is not None:
         known = statistics.by_gguf_names(known, model.gguf.architecture, len(model.entries))
@@ -151,7 +156,8 @@ def _choose_within_bits(
     for name, entry in model.entries.items():
         if name not in by_name and not why_not_a_matrix(name, entry.kind):
             weights += math.prod(entry.kind.shape)
-            nbytes += sizes.get(name, entry.kind.nbytes)
+            copied = model.stored_type(name)[1] if _is_gguf(options) else entry.kind.nbytes
+            nbytes += sizes.get(name, copied)
     with progress(sum(math.prod(matrix.shape) for matrix in by_name.values())) as bar:
         bar.set_description("choosing")
         choice.formats |= budget.choose_formats(
@@ -164,7 +170,12 @@ def choose(model: Model, matrices: Sequence[Matrix], options: argparse.Namespace
     for name in _attach_statistics(model, matrices, options):
         choice.notes[name] = "without statistics, since the file has none for them"
     for head in (matrix for matrix in matrices if matrix.role == "head"):
-        inputs = heads.inputs_of(head, model.entries, lambda name: model.entries[name].values())
+        inputs = heads.inputs_of(
+            head,
+            model.config.get("model_type"),
+            model.entries,
+            lambda name: model.entries[name].values(),
+        )
         choice.inputs_of_heads[head.name] = inputs
 
     free = []

@@ -27,7 +27,11 @@ def load(source: Model, text: Path, options: argparse.Namespace) -> tuple[Any, A
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call,unused-ignore]
     gguf_file = None if source.gguf is None else source.files[0].name
     model = from_pretrained(
-        source.folder, gguf_file=gguf_file, dtype=torch.float32, activations="float"
+        options.model,
+        gguf_file=options.file,
+        revision=options.revision,
+        dtype=torch.float32,
+        activations="float",
     )
     if not model.can_generate() or model.config.is_encoder_decoder:
         raise lowbit.Error(

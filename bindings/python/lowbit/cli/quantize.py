@@ -19,7 +19,6 @@ from lowbit._models.model import Model
 from lowbit._recipes import heads
 from lowbit._recipes.harm import Harm
 from lowbit._recipes.matrices import Matrix, tensor_scale_for
-from lowbit._safetensors import Spec
 from lowbit.cli import arguments, choosing, rewrite
 from lowbit.cli.listing import print_reasons
 
@@ -76,19 +75,21 @@ def _matrices_of(model: Model, names: Sequence[str], options: argparse.Namespace
     return matrices
 
 
-def _print_shares(model: Model, changed: Mapping[str, Entry]) -> None:
-    kinds = {name: entry.kind for name, entry in {**model.entries, **changed}.items()}
-    floats = sum(kind.nbytes for kind in kinds.values() if isinstance(kind, Spec))
-    total = sum(kind.nbytes for kind in kinds.values())
-    print(f"What is not quantized is {floats / max(total, 1):.1%} of the bytes.")
-    matrices = [kind for name, kind in kinds.items() if not roles.why_not_a_matrix(name, kind)]
+def _print_shares(model: Model, changed: Mapping[str, Entry], is_gguf: bool) -> None:
+    output = Model(model.files, {**model.entries, **changed}, gguf=model.gguf if is_gguf else None)
+    total = floats = of_matrices = 0
     weights: Counter[str] = Counter()
-    for kind in matrices:
-        weights[kind.format if isinstance(kind, Quantized) else kind.dtype] += math.prod(kind.shape)
+    for name, entry in output.entries.items():
+        type_name, nbytes = output.stored_type(name)
+        total += nbytes
+        floats += nbytes if type_name == entry.kind.dtype else 0
+        if not roles.why_not_a_matrix(name, entry.kind):
+            weights[type_name] += math.prod(entry.kind.shape)
+            of_matrices += nbytes
+    print(f"What is not quantized is {floats / max(total, 1):.1%} of the bytes.")
     if count := weights.total():
         shares = "; ".join(f"{own / count:.1%} {name}" for name, own in weights.most_common())
-        bits = 8 * sum(kind.nbytes for kind in matrices) / count
-        print(f"The matrices have {bits:.2f} bits a weight: {shares}.")
+        print(f"The matrices have {8 * of_matrices / count:.2f} bits a weight: {shares}.")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -117,7 +118,7 @@ def run(options: argparse.Namespace) -> None:
     rewrite.rewrite(model, options, changed)
     print_reasons("Left as they were:", kept | choice.unfit)
     print_reasons("Changed in another way:", choice.notes)
-    _print_shares(model, changed)
+    _print_shares(model, changed, rewrite.container_of(options.output) == "gguf")
 
     warnings = harm.warnings()
     for flag, patterns in (("--keep", options.keep), ("--format-of", dict(options.format_of))):

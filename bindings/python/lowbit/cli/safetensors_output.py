@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def _fill(draft: Path, entries: Mapping[str, Entry], metadata: Mapping[str, str]
     writer = Writer(draft, {name: entry.kind for name, entry in stored.items()}, metadata)
     for name, entry in stored.items():
         writer.put(name, entry.read())
+    with draft.open("rb") as file:
+        os.fsync(file)  # now, so that no wait comes between the renaming of a folder's files
     return list(writer.file.specs)
 
 
@@ -82,6 +85,21 @@ def _companions(model: Model, is_quantized: bool) -> dict[str, bytes]:
     return {**files, "config.json": _as_json(config)}
 
 
+def _check_nothing_is_lost(folder: Path, names: Collection[str], model: Model) -> None:
+    there = sorted(folder.iterdir()) if folder.is_dir() else []
+    weights = [path for path in there if _WEIGHTS_FILE.fullmatch(path.name)]
+    inputs = [path for path in (*model.files, model.folder / "config.json") if path.exists()]
+    for path in there:
+        if (path.name not in names and path not in weights) or not path.exists():
+            continue
+        if any(map(path.samefile, inputs)):
+            raise lowbit.Error(f"{path} is an input, which would be lost; name another output")
+        if not weights:
+            raise lowbit.Error(
+                f"{path} would be overwritten, and is no model's; name another folder"
+            )
+
+
 def write_folder(
     folder: Path, model: Model, entries: Mapping[str, Entry], shard_mb: float
 ) -> list[Path]:
@@ -90,6 +108,7 @@ def write_folder(
         raise lowbit.Error(f"--shard-mb is {shard_mb}, but must be more than 0")
     shards = _shards_of(entries, shard_mb * 1e6)
     texts = _companions(model, any(isinstance(e.kind, Quantized) for e in entries.values()))
+    _check_nothing_is_lost(folder, {*shards, *texts}, model)
     with ExitStack() as drafts:
 
         def draft_of(name: str) -> Path:

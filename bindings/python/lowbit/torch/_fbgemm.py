@@ -37,7 +37,7 @@ def why_not(module: Any) -> str | None:
         "its rows do not start with two f16": module.reverse_qparam
         or module.scale_bias_size_in_bytes != 4,
         "it prunes by a hash table": has_hashed_pruning,
-        "its output is quantized anew": module.output_dtype not in _OUTPUT_DTYPES
+        "it requantizes its output": module.output_dtype not in _OUTPUT_DTYPES
         and not is_int4_sequence,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

@@ -48,8 +48,9 @@ def _inputs_of_head(model: nn.Module, matrix: Matrix) -> Inputs | None:
     if matrix.role != "head":
         return None
     parameters = dict(model.named_parameters())
+    model_type = getattr(getattr(model, "config", None), "model_type", None)
     return heads.inputs_of(
-        matrix, parameters, lambda name: parameters[name].float().numpy(force=True)
+        matrix, model_type, parameters, lambda name: parameters[name].float().numpy(force=True)
     )
 
 

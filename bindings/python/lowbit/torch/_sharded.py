@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 import lowbit
-from lowbit import _arrays
+from lowbit import _abi, _arrays
 from lowbit._arrays import Array
 from lowbit._devices import CPU
 from lowbit.torch._shard import Shard
@@ -108,11 +108,14 @@ class ShardedTable:
         everyone: list[Any] = [None] * dist.get_world_size(self._group)
         with self._talking():
             dist.all_gather_object(everyone, own, self._group)
-        for rank, theirs in enumerate(everyone):
+        ranks = dist.get_process_group_ranks(self._group)
+        for rank, theirs in zip(ranks, everyone, strict=True):
             if isinstance(theirs, str):
                 raise lowbit.Error(f"rank {rank}'s shard cannot be used: {theirs}")
             if theirs[1] != everyone[0][1]:
-                raise lowbit.Error(f"rank {rank} has {theirs[1]}, but rank 0 has {everyone[0][1]}")
+                raise lowbit.Error(
+                    f"rank {rank} has {theirs[1]}, but rank {ranks[0]} has {everyone[0][1]}"
+                )
         for table, shard in enumerate(self._shards):
             shard.set_counts([rows[table] for rows, _ in everyone])
         self.shapes = [shard.shape for shard in self._shards]
@@ -124,7 +127,7 @@ class ShardedTable:
             if len(self._shards) > 1:
                 raise lowbit.Error('there are several tables; use embedding_bag with mode="none"')
             array = _as_int64("indices", indices)
-            self._check_rows(array.ravel(), [0, array.size], None)
+            self._check_rows(array.ravel(), [0, array.size])
         ((rows, wanted),) = self._fetch([array.ravel()])
         out = torch.empty((*array.shape, self.shape[1]), dtype=dtype)
         lowbit.embedding(rows, _places_of(array, wanted), out=out)
@@ -138,7 +141,7 @@ class ShardedTable:
         weights: object = None,
         *,
         include_last_offset: bool = True,
-        padding_idx: int | None = None,
+        padding_idx: int | Sequence[int | None] | None = None,
         dtype: torch.dtype = torch.float32,
     ) -> torch.Tensor:
         """As `lowbit.embedding_bag`, for indices into the whole tables."""
@@ -151,15 +154,14 @@ class ShardedTable:
             # Wrong offsets cut the indices somewhere, and are refused when the rows are pooled.
             firsts = [int(starts[t * batch]) if batch else 0 for t in range(1, len(self._shards))]
             cuts = np.maximum.accumulate(np.clip([0, *firsts, len(array)], 0, len(array))).tolist()
-            self._check_rows(array, cuts, padding_idx)
+            self._check_rows(array, cuts)
+            paddings = self._padding_of_each(padding_idx)
         each = np.split(array, cuts[1:-1])
         tables, wanted = zip(*self._fetch(each), strict=True)
         places = np.concatenate(list(map(_places_of, each, wanted)))
         padding = [
-            int(np.searchsorted(own, padding_idx))
-            if padding_idx is not None and padding_idx in own
-            else None
-            for own in wanted
+            int(np.searchsorted(own, row)) if row is not None and row in own else None
+            for own, row in zip(wanted, paddings, strict=True)
         ]
         cols = sum(shard.cols for shard in self._shards)
         out = torch.empty(
@@ -210,14 +212,21 @@ class ShardedTable:
             self._exchange_counts(np.full((ranks, len(self._shards)), _REFUSED))
             raise
 
-    def _check_rows(self, indices: Array, cuts: Sequence[int], padding_idx: int | None) -> None:
+    def _check_rows(self, indices: Array, cuts: Sequence[int]) -> None:
         for (rows, _), start, end in zip(self.shapes, cuts, cuts[1:], strict=False):
             bad = start + np.flatnonzero((indices[start:end] < -1) | (indices[start:end] >= rows))
             if bad.size > 0:
                 message = f"indices[{bad[0]}] is {indices[bad[0]]}, but table has {rows} rows"
                 raise lowbit.Error(message, "LOWBIT_OUT_OF_RANGE", int(bad[0]))
-            if padding_idx is not None and not 0 <= padding_idx < rows:
-                raise lowbit.Error(f"padding_idx is {padding_idx}, but there are {rows} rows")
+
+    def _padding_of_each(self, given: object) -> list[int | None]:
+        each = given if isinstance(given, list | tuple) else [given] * len(self.shapes)
+        if len(each) != len(self.shapes):
+            raise lowbit.Error(f"padding_idx has {len(each)} entries for {len(self.shapes)} tables")
+        return [
+            None if own is None else _abi.integer("padding_idx", own, -rows, rows - 1) % rows
+            for own, (rows, _) in zip(each, self.shapes, strict=True)
+        ]
 
     def _fetch(self, indices: Sequence[Array]) -> list[tuple[lowbit.Tensor, Array]]:
         """For each table, the distinct rows that its indices name, and their numbers."""
@@ -232,7 +241,8 @@ class ShardedTable:
         )
         asked = self._exchange_counts(asking)
         if (asked == _REFUSED).any():
-            raise lowbit.Error(f"rank {np.argmax(asked[:, 0] == _REFUSED)} was given bad indices")
+            rank = dist.get_global_rank(self._group, int(np.argmax(asked[:, 0] == _REFUSED)))
+            raise lowbit.Error(f"rank {rank} was given bad indices")
 
         requests = _by_table(
             self._exchange(_by_rank(wanted, asking), asking.sum(1), asked.sum(1)), asked

@@ -33,7 +33,7 @@ def _replacement(module: Any) -> nn.Module | None:
     if type(module) is quantized.Embedding:
         return Embedding(_table_of(module))
     if type(module) is quantized.EmbeddingBag and not module.pruned_weights:
-        # PyTorch's sums, whatever its `mode` says.
+        # PyTorch's module always sums, whatever its `mode` says.
         return QuantizedBag(_table_of(module), "sum", module.include_last_offset)
     return (
         TableBatchedEmbeddingBags.from_fbgemm(module) if _fbgemm.is_table_batched(module) else None

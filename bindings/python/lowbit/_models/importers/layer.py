@@ -64,6 +64,8 @@ class Layer:
     ) -> None:
         if self.has(name):
             raise self.refusal(f"it also has a plain {name}")
+        if self.stem.removesuffix("weight") + "pre_quant_scale" in self.model.entries:
+            raise self.refusal("its inputs need ModelOpt's pre_quant_scale")
         try:
             format = _tensor.full_name(format, (0, 0))
             kind = Quantized(format, shape, has_tensor_scale, self.model.dtype, is_transposed)

@@ -38,9 +38,8 @@ def _new_use(call: Call) -> Use:
 class _Gradients:
     def __init__(self) -> None:
         self.uses: dict[str, Use] = {}
-        self._squares: dict[str, list[torch.Tensor]] = defaultdict(
-            list
-        )  # this window's, as the next
+        # These two are of the window at hand, with an entry for each call.
+        self._squares: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._ids: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._last: tuple[torch.Tensor | None, str] = (None, "")
 

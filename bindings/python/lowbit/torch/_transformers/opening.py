@@ -57,6 +57,11 @@ def _check_whole(source: Model, report: dict[str, Any]) -> None:
 def open_pretrained(
     name: str, activations: Activations | None, gguf_file: str | None, kwargs: dict[str, Any]
 ) -> Any:
+    for key in ("subfolder", "variant"):
+        if kwargs.pop(key, None):
+            raise lowbit.Error(
+                f"{key} is not taken; name the file itself, as the path or as gguf_file"
+            )
     download = {key: kwargs.pop(key) for key in _DOWNLOAD_OPTIONS if key in kwargs}
     source = open_model(name, file=gguf_file, **download)
     for tensor, reason in source.unreadable.items():
