@@ -9,7 +9,8 @@ shift
 checked=0
 for object; do
   case $object in
-    */decode.cpp.o | */bags*.cpp.o) checked=$((checked + 1)) ;;
+    */decode.cpp.o | */bags.cpp.o | */bags_decoded.cpp.o | */bags_fused.cpp.o | */torchao.cpp.o)
+      checked=$((checked + 1)) ;;
     *) continue ;;
   esac
   "$objdump" --disassemble "$object" | grep -Eq '[[:space:]](prefetcht0|prfm)[[:space:]]' ||

@@ -39,13 +39,6 @@ lowbit_quantize_args with_factor(const Plain& x, const Quantized& out, const Row
   return args;
 }
 
-void expect_same_planes(const Quantized& found, const Quantized& expected) {
-  for (size_t i = 0; i < found.memory.size(); ++i) {
-    EXPECT_EQ(found.memory[i].contents(), expected.memory[i].contents()) << "plane " << i;
-    EXPECT_TRUE(found.memory[i].untouched_outside_rows());
-  }
-}
-
 using Factoring = KernelTest;
 
 TEST_P(Factoring, GivesTheReferencesBytesAndMultipliesBackToTheDampedHessian) {

@@ -64,8 +64,8 @@ LOWBIT_FLATTEN void stage(const RowsToStage& rows, const StagedRows& staged) {
   const auto unpack = [col = rows.col, cols = rows.cols](const Vectors& codec, uint8_t* to) {
     Fp8Chunk<Vectors::kType>::widen(codec.data + col, cols, to);
   };
-  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group) {
-    return Params{codec.params(group).scale * f16_shortfall(fp8_type(Vectors::kType)), 0};
+  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group, float weight) {
+    return Params{codec.params(group).scale * weight * f16_shortfall(fp8_type(Vectors::kType)), 0};
   });
 }
 

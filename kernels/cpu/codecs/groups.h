@@ -255,8 +255,7 @@ LOWBIT_FLATTEN void pack_codes(const Matrix& matrix, int64_t row, int64_t col, i
   Vectors(matrix, row).pack(col, count, codes);
 }
 
-// A codec has a stager if it names its kStaged elements: the bytes that its values() takes, to
-// which those must be linear.
+// A codec has a stager if it names its kStaged elements, which are the bytes that values() takes.
 template <class Vectors>
 LOWBIT_FLATTEN void stage_rows(const RowsToStage& rows, const StagedRows& staged) {
   const auto unpack = [col = rows.col, cols = rows.cols](const Vectors& codec, uint8_t* to) {
@@ -266,10 +265,12 @@ LOWBIT_FLATTEN void stage_rows(const RowsToStage& rows, const StagedRows& staged
       codec.unpack(col, cols, to, typename Vectors::CodeMap());
     }
   };
-  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group) {
-    const Params params = codec.params(group);
-    constexpr bool kHasBias = Vectors::kStaged == StagedElements::kUnsignedBytes;
-    return Params{params.scale, kHasBias ? codec.decode(0, params) : 0};
+  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group, float weight) {
+    Params params = codec.params(group);
+    params.scale *= weight;
+    if constexpr (Vectors::kStaged == StagedElements::kBytesPlusBias) params.offset *= weight;
+    if constexpr (requires { codec.middle; }) params.offset += float(codec.middle);  // ExecuTorch's
+    return params;
   });
 }
 

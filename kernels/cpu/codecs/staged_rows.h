@@ -1,4 +1,4 @@
-// Rows unpacked for summing, with  value = element * scale + bias  in each 32 columns.
+// Rows unpacked for summing.
 #pragma once
 
 #include "kernels/cpu/simd/simd.h"
@@ -6,7 +6,13 @@
 
 namespace lowbit::LOWBIT_ISA {
 
-enum class StagedElements { kUnsignedBytes, kSignedBytes, kHalves };
+// What an element is, and what a value is in its group's parameters.
+enum class StagedElements {
+  kBytesLessZero,  // (unsigned byte - offset) * scale
+  kBytesPlusBias,  // unsigned byte * scale + offset
+  kSignedBytes,    // signed byte * scale
+  kHalves,         // f16 * scale
+};
 
 // What a codec is asked to unpack: at most kChunk columns, from a multiple of kChunk.
 struct RowsToStage {
@@ -24,14 +30,13 @@ constexpr int64_t kStagedRowsAhead = 24;
 struct StagedRows {
   uint8_t* elements;  // a row every `stride` bytes; kSlack more may be written
   int64_t stride;
-  float* scales;  // times their weights; for each row, one for each group that the columns touch
-  float* biases;  // for each of those groups, the rows' weighted sum
+  Params* params;  // with the weight in them; for each row, of each group that the columns touch
 };
 
 struct RowStager {
   // Null if the format has none.
   void (*stage)(const RowsToStage& rows, const StagedRows& staged) = nullptr;
-  StagedElements elements = StagedElements::kUnsignedBytes;
+  StagedElements elements = StagedElements::kBytesLessZero;
 };
 
 // The groups that some columns touch.
@@ -44,33 +49,26 @@ struct GroupRange {
 };
 
 // The loop that every stager has. unpack(codec, to) writes a row's elements, and
-// scale_and_bias(codec, group) gives what they are multiplied by and what is added.
-template <class Codec, class Unpack, class ScaleAndBias>
+// params_of(codec, group, weight) gives a group's parameters.
+template <class Codec, class Unpack, class ParamsOf>
 LOWBIT_INLINE void stage_with(const RowsToStage& given, const StagedRows& staged, Unpack unpack,
-                              ScaleAndBias scale_and_bias) {
+                              ParamsOf params_of) {
   const RowsToStage own = given;  // copies, which the stores of bytes cannot be taken to change
   const StagedRows to = staged;
   const Matrix& table = *own.table;
   const RowPrefetcher prefetcher(table);
   const GroupRange groups(table, own.col, own.cols);
-  float first_bias = 0;
-  for (int64_t g = 1; g < groups.count; ++g) to.biases[g] = 0;
-  float* scales = to.scales;
+  Params* params = to.params;
   for (int64_t i = 0; i < own.count; ++i) {
     prefetcher.fetch(own.rows[i + kStagedRowsAhead]);
     const Codec codec(table, own.rows[i]);
     const float weight = own.weights != nullptr ? own.weights[i] : 1;
-    const Params first = scale_and_bias(codec, groups.first);
-    *scales++ = first.scale * weight;
-    first_bias += first.offset * weight;
-    for (int64_t g = 1; g < groups.count; ++g) {
-      const Params params = scale_and_bias(codec, groups.first + g);
-      *scales++ = params.scale * weight;
-      to.biases[g] += params.offset * weight;
-    }
+    *params++ = params_of(codec, groups.first, weight);
+#pragma GCC unroll 1
+    for (int64_t g = 1; g < groups.count; ++g)
+      *params++ = params_of(codec, groups.first + g, weight);
     unpack(codec, to.elements + i * to.stride);
   }
-  to.biases[0] = first_bias;
 }
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -11,7 +11,6 @@ namespace {
 
 template <class Codec>
 struct StreamVectors : Codec {
-  static constexpr StagedElements kStaged = StagedElements::kUnsignedBytes;
   using Codec::Codec;
 
   void unpack(int64_t col, int64_t count, uint8_t* codes) const {
@@ -31,6 +30,7 @@ struct StreamVectors : Codec {
 };
 
 struct IntVectors : StreamVectors<IntCodec> {
+  static constexpr StagedElements kStaged = StagedElements::kBytesLessZero;
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByLanes;
   using StreamVectors::StreamVectors;
@@ -76,6 +76,7 @@ struct SignVectors : IntVectors {
 };
 
 struct FbgemmVectors : StreamVectors<FbgemmCodec> {
+  static constexpr StagedElements kStaged = StagedElements::kBytesPlusBias;
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByGroup;
   using StreamVectors::StreamVectors;
@@ -86,7 +87,7 @@ struct FbgemmVectors : StreamVectors<FbgemmCodec> {
 };
 
 struct ExecutorchVectors : ExecutorchCodec {
-  static constexpr StagedElements kStaged = StagedElements::kUnsignedBytes;
+  static constexpr StagedElements kStaged = StagedElements::kBytesLessZero;
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByGroup;
   using ExecutorchCodec::ExecutorchCodec;

@@ -79,7 +79,7 @@ LOWBIT_INLINE void for_each_unit(int width, int64_t count, Visit visit) {
 }
 
 struct TorchaoVectors : TorchaoCodec {
-  static constexpr StagedElements kStaged = StagedElements::kUnsignedBytes;
+  static constexpr StagedElements kStaged = StagedElements::kBytesLessZero;
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByLanes;
   using TorchaoCodec::TorchaoCodec;

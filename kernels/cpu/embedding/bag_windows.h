@@ -1,7 +1,7 @@
 // Turning a feature's indices into rows, a window of bags at a time, and pooling those.
 //
 // The poolers then see no special case, and can prefetch far ahead however short the bags are. A
-// bag that is too long for a window is cut into parts from its own start, so its bits do not depend
+// bag that is long is cut into parts from its own start, so its bits do not depend
 // on where a window or a thread's share begins.
 #pragma once
 
@@ -50,7 +50,7 @@ class BagWindows {
   static constexpr int64_t kMostRows = 1024;
   static constexpr int64_t kMostBags = 256;
   static constexpr int64_t kPooledValues = 4 * kChunk;
-  static constexpr int64_t kPartRows = 64;
+  static constexpr int64_t kPartRows = 64;  // a longer sum would round more coarsely
 
   LOWBIT_INLINE bool is_max() const { return p_.pooling == Pooling::kMax; }
   LOWBIT_INLINE int64_t pitch() const { return round_up(cols_, kStepCols); }
@@ -62,8 +62,10 @@ class BagWindows {
     starts_[0] = 0;
     int64_t count = 0;
     const auto take_while_they_fit = [&](int64_t limit, auto end_of) {
-      for (; count < limit && end_of(first + count) - begin <= kMostRows; ++count) {
-        starts_[count + 1] = int32_t(end_of(first + count) - begin);
+      for (int64_t start = starts_[count]; count < limit; ++count) {
+        const int64_t end = end_of(first + count) - begin;
+        if (end > min(start + kPartRows, kMostRows)) break;
+        starts_[count + 1] = int32_t(start = end);
       }
     };
     const uint8_t* offsets = p_.lookup.offsets.data;

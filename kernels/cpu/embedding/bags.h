@@ -15,10 +15,6 @@ constexpr int64_t kStepVectors = kStepCols / kLanes;
 // The sums of a pass over a bag's rows take half of the registers.
 constexpr int64_t kMostSteps = kRegisters / 2 / kStepVectors;
 
-// Biases are summed apart from codes, and added after this many rows. Codes are never negative, so
-// without them a sum would only grow, and round ever more coarsely.
-constexpr int64_t kRowsPerBias = 32;
-
 // Some bags of one table, over at most kChunk columns from a multiple of kChunk.
 struct BagRun {
   const Matrix* table;

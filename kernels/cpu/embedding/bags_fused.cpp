@@ -15,6 +15,10 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
+// Biases are summed apart from codes, and added after this many rows. Codes are never negative, so
+// without them a sum would only grow, and round ever more coarsely.
+constexpr int64_t kRowsPerBias = 16;
+
 template <int Bits>
 struct StepCodes {
   static constexpr int64_t kBytes = kStepCols * Bits / 8;

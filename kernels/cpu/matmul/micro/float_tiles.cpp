@@ -83,13 +83,19 @@ LOWBIT_INLINE auto with_multiplied_values(const Format& format, Visit visit) {
 // A slice's operands and parameters.
 class StagedSlice {
  public:
-  LOWBIT_FLATTEN __attribute__((noinline))
-  StagedSlice(const Matrix& matrix, const PanelLayout& layout, const PanelSlice& slice,
-              const SliceShape& shape)
+  LOWBIT_INLINE StagedSlice(const Matrix& matrix, const PanelLayout& layout,
+                            const PanelSlice& slice, const SliceShape& shape)
       : shape_(shape) {
     assert(slice.count <= kSliceCols);
     stage_operands(matrix, slice, shape, bytes_);
-    const SliceParams params(matrix, layout, slice.panel, shape);
+    stage_params(matrix, layout, slice);
+  }
+
+  // Apart from the constructor, so that its buffers and stage_operands()'s share the stack.
+  LOWBIT_FLATTEN __attribute__((noinline)) void stage_params(const Matrix& matrix,
+                                                             const PanelLayout& layout,
+                                                             const PanelSlice& slice) {
+    const SliceParams params(matrix, layout, slice.panel, shape_);
     const Format& format = matrix.format;
     const RawParams& raw = params.raw();
     if (format.scales == Scales::kReciprocal) {
