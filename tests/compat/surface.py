@@ -78,6 +78,8 @@ def core(library, header):
     members = {
         "DeviceArray": ("address", "device", "dtype", "numpy", "shape"),
         "Error": ("__init__",),
+        "FactoredHessian": ("__init__",),
+        "TableSet": ("__init__",),
         "Tensor": "data device format nbytes prepacked scales shape tensor_scale to zeros".split(),  # noqa: SIM905
     }
     return {
@@ -96,6 +98,7 @@ def of_torch():
     import lowbit.torch
 
     members = dict.fromkeys(("Embedding", "EmbeddingBag", "Linear"), ("__init__", "forward"))
+    members["TableBatchedEmbeddingBags"] = ("__init__", "forward")
     members["QuantizedWeight"] = ("__init__",)
     members["ShardedTable"] = ("__init__", "embedding", "embedding_bag")
     operators = (

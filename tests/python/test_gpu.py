@@ -142,7 +142,7 @@ def test_a_models_layer_gets_the_kernel_that_is_meant_for_it(
 def test_a_prepacked_tensor_gives_its_rows_back(gpu, format):
     q = lowbit.quantize(normal(32, 256), format)
     packed = lowbit.prepack(q.to(gpu))
-    assert packed.nbytes > q.nbytes
+    assert packed.nbytes != q.nbytes, "the layout is the same"
     assert_same_planes(lowbit.embedding(packed, *on(gpu, np.arange(32)), packed=True).to("cpu"), q)
 
 

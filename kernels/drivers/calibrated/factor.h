@@ -34,7 +34,7 @@ LOWBIT_INLINE int64_t place_in_square(int64_t row, int64_t col) { return 4 * (ro
 // An AddProduct that keeps `Rows` x 2 vectors of sums in registers. Vector may be a float.
 template <class Vector, int64_t Rows>
 LOWBIT_INLINE void add_product_with(const Square& a, const Square& b, Square& sum) {
-  constexpr int64_t kWidth = sizeof(Vector) / sizeof(float);
+  constexpr int64_t kWidth = sizeof(Vector) / sizeof(float);  // NOLINT(*-sizeof-expression)
   const auto* factors = reinterpret_cast<const uint8_t*>(&b);
   auto* totals = reinterpret_cast<uint8_t*>(&sum);
   for (int64_t top = 0; top < kSide; top += Rows) {

@@ -15,7 +15,7 @@ using AddResiduals = void (*)(const float* values, const float* weights, int64_t
 template <class Vector>
 LOWBIT_INLINE void add_residuals_with(const float* values, const float* weights, int64_t count,
                                       const Grids& grids, GridResiduals& residuals) {
-  constexpr int kWidth = sizeof(Vector) / sizeof(float);
+  constexpr int kWidth = sizeof(Vector) / sizeof(float);  // NOLINT(*-sizeof-expression)
   const Vector none = {};
   float midpoints[kLevelCount - 1] = {};
   for (int code = 0; grids.levels != nullptr && code + 1 < kLevelCount; ++code) {

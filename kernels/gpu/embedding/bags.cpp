@@ -1,9 +1,11 @@
 // Bags of any number of tables, in a launch for each kind of table.
 //
 // A thread has one step of one bag's output, and neighbouring threads have neighbouring steps, so
-// they read a row together. It has up to four rows in flight. Where bags are long, a team of four
-// threads, one from each quarter of the block, take turns at a bag, and their sums are added in a
-// fixed order.
+// they read a row together. It has up to four rows in flight.
+//
+// A long bag is dealt into four shares, whose sums are added in order. Where most bags are long, a
+// team of four threads, one from each quarter of the block, has a share each. Otherwise one thread
+// takes them in turn, so a bag has the same bits whatever else is in the call.
 #include "kernels/gpu/common/records.h"
 #include "kernels/gpu/common/step_writer.h"
 #include "kernels/gpu/embedding/lookup.h"
@@ -55,6 +57,29 @@ struct Pool {
     LOWBIT_UNROLL
     for (int col = 0; col < kCols; ++col) values[col] = max_or_nan(values[col], value_at(col));
   }
+
+  LOWBIT_DEVICE void clear(Pooling pooling) {
+    LOWBIT_UNROLL
+    for (float& value : values) value = pooling == Pooling::kMax ? -kInfinity : 0;
+    bias = 0;
+    count = 0;
+  }
+
+  LOWBIT_DEVICE void put(SharedStep& share) const {
+    share.put(values);
+    store_aligned(share.bits + SharedStep::kSpare, count);
+  }
+
+  LOWBIT_DEVICE void merge(const SharedStep& share, Pooling pooling) {
+    Values others;
+    share.get(others);
+    count += load_aligned<int64_t>(share.bits + SharedStep::kSpare);
+    LOWBIT_UNROLL
+    for (int col = 0; col < kCols; ++col) {
+      float& value = values[col];
+      value = pooling == Pooling::kMax ? max_or_nan(value, others[col]) : value + others[col];
+    }
+  }
 };
 
 union BagMemory {
@@ -80,13 +105,23 @@ struct Bags : BagArguments {
         (block - feature.first_block) * teams + (thread_index() & (teams - 1)), steps_in(cols));
     const bool has_bag = sample < lookup.lookup.batch;
 
-    Pool pool = {};
-    if (pooling == Pooling::kMax) {
-      LOWBIT_UNROLL
-      for (float& value : pool.values) value = -kInfinity;
+    const int64_t bag = feature.first_bag + sample;
+    const int64_t first = has_bag ? lookup.start(bag) : 0;
+    const int64_t end = has_bag ? lookup.start(bag + 1) : 0;
+    const int shares = end - first < kLongBag ? 1 : kLongBagTeam;
+
+    Pool pool;
+    pool.clear(pooling);
+    SharedStep& own = memory.shares[thread_index()];
+    LOWBIT_NO_UNROLL
+    for (int share = member; share < shares; share += team) {
+      pool.clear(pooling);
+      pool_share(feature, first + share * kRows, end, shares * kRows, int(step), pool);
+      if (share != member) pool.merge(own, pooling);
+      if (shares > 1) pool.put(own);
     }
-    if (has_bag) pool_bag(feature, feature.first_bag + sample, member, int(step), pool);
-    if (team > 1) combine_shares(memory.shares, member, pool);
+    if (team > 1) gather_shares(memory.shares, member == 0 ? shares : 0, pool);
+    barrier();  // the writer has the same memory
 
     const bool writes = has_bag && member == 0;
     const Target target = {out.at(writes ? sample : 0, feature.out_col + step * kCols),
@@ -94,14 +129,12 @@ struct Bags : BagArguments {
     write(memory, pool, target, is_in_packets(out, feature.out_col, feature.out_col + cols));
   }
 
-  LOWBIT_DEVICE void pool_bag(const DeviceBinding& feature, int64_t bag, int member, int step,
-                              Pool& pool) const {
-    const int64_t end = lookup.start(bag + 1);
-    int64_t place = lookup.start(bag) + member * kRows;
+  LOWBIT_DEVICE void pool_share(const DeviceBinding& feature, int64_t place, int64_t end,
+                                int stride, int step, Pool& pool) const {
     LOWBIT_NO_UNROLL
     while (place < end) {
       LOWBIT_NO_UNROLL
-      for (int turn = 0; turn < kTurnsBetweenJoins && place < end; ++turn, place += team * kRows) {
+      for (int turn = 0; turn < kTurnsBetweenJoins && place < end; ++turn, place += stride) {
         pool_rows(feature, place, end, step, pool);
       }
       if constexpr (Reader::Step::kHasBias) pool.join_bias();
@@ -165,25 +198,14 @@ struct Bags : BagArguments {
     }
   }
 
-  // Member 0 gets the whole bag.
-  LOWBIT_DEVICE void combine_shares(SharedStep (&shares)[kThreads], int member, Pool& pool) const {
-    SharedStep& own = shares[thread_index()];
-    own.put(pool.values);
-    store_aligned(own.bits + SharedStep::kSpare, pool.count);
+  // Adds the rest of a team's first `count` shares to the first.
+  LOWBIT_DEVICE void gather_shares(const SharedStep (&shares)[kThreads], int count,
+                                   Pool& pool) const {
     barrier();
     LOWBIT_NO_UNROLL
-    for (int other = 1; other < kLongBagTeam && member == 0; ++other) {
-      const SharedStep& share = shares[thread_index() + other * kThreads / kLongBagTeam];
-      Values values;
-      share.get(values);
-      pool.count += load_aligned<int64_t>(share.bits + SharedStep::kSpare);
-      LOWBIT_UNROLL
-      for (int col = 0; col < kCols; ++col) {
-        float& value = pool.values[col];
-        value = pooling == Pooling::kMax ? max_or_nan(value, values[col]) : value + values[col];
-      }
+    for (int other = 1; other < count; ++other) {
+      pool.merge(shares[thread_index() + other * kThreads / kLongBagTeam], pooling);
     }
-    barrier();
   }
 
   LOWBIT_DEVICE void write(BagMemory& memory, Pool& pool, const Target& target,
