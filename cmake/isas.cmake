@@ -18,6 +18,7 @@ set(lowbit_isa_sources
   cpu/embedding/bags_fused.cpp
   cpu/embedding/bags_staged.cpp
   cpu/embedding/decode.cpp
+  cpu/embedding/lookups_staged.cpp
   cpu/embedding/packed_tiles.cpp
   cpu/matmul/micro/column_scales.cpp
   cpu/matmul/micro/float_narrow.cpp

@@ -1,6 +1,7 @@
 #include "src/api/lookup.h"
 
 #include <cstdio>
+#include <type_traits>
 
 #include "kernels/formats/rows.h"
 #include "src/api/table_set.h"
@@ -30,15 +31,17 @@ void check_feature(const Call& call, const lowbit_feature& feature) {
   }
 }
 
-// With no branch in its loop, since short bags have nearly as many offsets as rows.
+// For offsets that start at 0. The loop compiles to vectors, since short bags have nearly as many
+// offsets as rows.
 template <class Offset>
 bool never_fall(const Dense& offsets) {
-  bool falls = false;
+  using Bits = std::make_unsigned_t<Offset>;
+  Bits signs = 0;
   for (int64_t i = 1; i < offsets.cols; ++i) {
-    falls |= load<Offset>(offsets.data + i * sizeof(Offset)) <
-             load<Offset>(offsets.data + (i - 1) * sizeof(Offset));
+    const auto offset = load<Bits>(offsets.data + i * sizeof(Bits));
+    signs |= offset | (offset - load<Bits>(offsets.data + (i - 1) * sizeof(Bits)));
   }
-  return !falls;
+  return Offset(signs) >= 0;
 }
 
 void check_offset_values(const Dense& offsets, bool omit_last, int64_t index_count) {

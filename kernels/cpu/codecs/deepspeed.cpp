@@ -7,12 +7,10 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
-// Rounds to f16's precision but not its range, without the slow conversions: the adder rounds when
-// a number 2^13 times as large is added. It suits a sum of two f16, which is exact if subnormal.
-LOWBIT_INLINE F32 to_eleven_bits(F32 value) {
-  const auto anchor = F32((U32(value) & 0x7F800000U) + (13U << kFloatFractionBits | 0x400000U));
-  return value + anchor - anchor;
-}
+// Rounds to f16's precision but not its range, without the slow conversions. It suits a sum of two
+// f16, which is exact if subnormal. 8191 v is 8192 v - v, with v rounded to the last place of the
+// larger number, ties to even. The fused subtraction is exact.
+LOWBIT_INLINE F32 to_eleven_bits(F32 value) { return fma(value, splat(8192.0F), value * -8191.0F); }
 
 template <DType Type>
 struct DeepspeedVectors : DeepspeedCodec {

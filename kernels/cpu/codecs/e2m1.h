@@ -22,19 +22,17 @@ LOWBIT_INLINE U8 magnitudes_by_quarters(QuartersAt quarters_at) {
 template <Ties Rule>
 LOWBIT_INLINE U8 e2m1_codes(const FourVectors& x, float multiplier) {
   const U8 signs = U8(U16(pack_signs(x)) >> 4) & 8;
-  if constexpr (Rule == Ties::kAway) {
-    // One multiply will do, unless four times the multiplier would overflow.
-    return signs | (multiplier < 0x1p126F
-                        ? magnitudes_by_quarters([&](int i) { return x[i] * (4 * multiplier); })
-                        : magnitudes_by_quarters([&](int i) { return x[i] * multiplier * 4.0F; }));
-  }
+  // One multiply will do, unless four times the multiplier would overflow.
   F32 quarters[4];
-  for (int i = 0; i < 4; ++i)
-    quarters[i] = lesser(magnitude_of(x[i]) * multiplier, splat(8.0F)) * 4.0F;
-  const U8 down =
-      magnitudes_by_quarters([&](int i) { return F32(greater(I32(quarters[i]) - 1, I32{})); });
-  if constexpr (Rule == Ties::kTowardZero) return signs | down;
+  if (multiplier < 0x1p126F) {
+    for (int i = 0; i < 4; ++i) quarters[i] = x[i] * (4 * multiplier);
+  } else {
+    for (int i = 0; i < 4; ++i) quarters[i] = x[i] * multiplier * 4.0F;
+  }
   const U8 up = magnitudes_by_quarters([&](int i) { return quarters[i]; });
+  if constexpr (Rule == Ties::kAway) return signs | up;
+  const U8 down = magnitudes_by_quarters([&](int i) { return quarters[i] * 0x1.fffffep-1F; });
+  if constexpr (Rule == Ties::kTowardZero) return signs | down;
   return signs | ((up & 1) != 0 ? down : up);
 }
 

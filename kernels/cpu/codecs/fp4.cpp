@@ -12,6 +12,7 @@ namespace {
 
 struct Mx4Vectors : Mx4Codec {
   static constexpr StagedElements kStaged = StagedElements::kSignedBytes;
+  static constexpr Choices kStagedWidths = {4};
   using CodeMap = LevelBytes<Elements::kE2m1>;
   static constexpr Fitting kFitting = Fitting::kByLanes;
   using Mx4Codec::Mx4Codec;

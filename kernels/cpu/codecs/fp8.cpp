@@ -34,7 +34,8 @@ struct Fp8Vectors : ByteVectors<Fp8Codec, Type> {
   }
 
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
-    return fp8_codes<Type>(x, encoder.multiplier, encoder.zero != 0);
+    return fp8_codes<Type>(x, encoder.multiplier,
+                           encoder.zero != 0 ? Fp8Range::kPlain : Fp8Range::kAnything);
   }
 };
 
@@ -44,7 +45,7 @@ struct MxFp8Vectors : ByteVectors<OcpLanes, Type> {
 
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
     return encoder.multiplier == 0 ? U8{}
-                                   : fp8_codes<Type>(x, encoder.multiplier, /*in_range=*/false);
+                                   : fp8_codes<Type>(x, encoder.multiplier, Fp8Range::kTooLarge);
   }
 };
 
@@ -64,8 +65,9 @@ LOWBIT_FLATTEN void stage(const RowsToStage& rows, const StagedRows& staged) {
   const auto unpack = [col = rows.col, cols = rows.cols](const Vectors& codec, uint8_t* to) {
     Fp8Chunk<Vectors::kType>::widen(codec.data + col, cols, to);
   };
-  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group, float weight) {
-    return Params{codec.params(group).scale * weight * f16_shortfall(fp8_type(Vectors::kType)), 0};
+  stage_elements<Vectors>(rows, staged, 8, unpack);
+  stage_params<Vectors>(rows, staged.params, [](const Vectors& codec, int64_t group, float weight) {
+    return Params{codec.params(group).scale * weight, f16_shortfall(fp8_type(Vectors::kType))};
   });
 }
 

@@ -12,13 +12,16 @@ struct ChunkCodec;
 // The part of OCP's codec that is compiled with the other FP8 ones.
 const ChunkCodec& mxfp8_chunk_codec(Elements elements);
 
-// to_fp8 of x times a row's multiplier. An `in_range` row has no NaN, and nothing to saturate.
+// What may be among some values.
+enum class Fp8Range { kPlain, kTooLarge, kAnything };
+
+// to_fp8 of x times a row's multiplier.
 //
 // A magnitude is added to the power of two whose last place is its FP8 step. The adder rounds, and
 // leaves the number of steps in the sum's low half: the fraction, with its leading one if it has
 // one. The high half is the exponent, and one multiply-add of the two halves joins them.
 template <Elements Type>
-LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, bool in_range) {
+LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, Fp8Range range) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int kDropped = kFloatFractionBits - kType.fraction_bits;
   constexpr int kShift = 7 - kType.fraction_bits;  // the high half has its exponent at bit 7
@@ -39,7 +42,12 @@ LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, bool in_range
     const U8 signs = U8(pack_signs(x)) & 0x80;
     return fields | (kType.has_negative_zero() ? signs : signs & U8(fields != 0));
   };
-  if (in_range) return with_sign(fields_of([&](int i) { return magnitude_of(x[i]) * multiplier; }));
+  const auto scaled_magnitude = [&](int i) { return magnitude_of(x[i]) * multiplier; };
+  if (range == Fp8Range::kPlain) return with_sign(fields_of(scaled_magnitude));
+  if (range == Fp8Range::kTooLarge) {
+    return with_sign(
+        fields_of([&](int i) { return lesser(scaled_magnitude(i), splat(kType.largest)); }));
+  }
 
   F32 scaled[4];
   for (int i = 0; i < 4; ++i) scaled[i] = apply_fp8_multiplier(x[i], multiplier);

@@ -10,6 +10,7 @@
 #include "kernels/cpu/quantize/search.h"
 #include "kernels/cpu/quantize/stats.h"
 #include "kernels/formats/fit/quantize_group.h"
+#include "kernels/formats/scheme_row.h"
 
 namespace lowbit::LOWBIT_ISA {
 
@@ -255,7 +256,14 @@ LOWBIT_FLATTEN void pack_codes(const Matrix& matrix, int64_t row, int64_t col, i
   Vectors(matrix, row).pack(col, count, codes);
 }
 
-// A codec has a stager if it names its kStaged elements, which are the bytes that values() takes.
+// ExecuTorch's values are less a middle code, and then less a float. Staged, those are one number.
+template <class Vectors>
+constexpr bool kSubtractsTwice = requires(const Vectors& codec) {
+  codec.middle;
+};
+
+// A codec has a stager if it names its kStaged elements, which are the bytes that values() takes,
+// and the kStagedWidths that its codes may have.
 template <class Vectors>
 LOWBIT_FLATTEN void stage_rows(const RowsToStage& rows, const StagedRows& staged) {
   const auto unpack = [col = rows.col, cols = rows.cols](const Vectors& codec, uint8_t* to) {
@@ -265,18 +273,23 @@ LOWBIT_FLATTEN void stage_rows(const RowsToStage& rows, const StagedRows& staged
       codec.unpack(col, cols, to, typename Vectors::CodeMap());
     }
   };
-  stage_with<Vectors>(rows, staged, unpack, [](const Vectors& codec, int64_t group, float weight) {
+  with_bits(rows.table->format.bits, [&]<int Bits>(BitsTag<Bits>) {
+    if constexpr (Vectors::kStagedWidths.has(Bits))
+      stage_elements<Vectors>(rows, staged, Bits, unpack);
+  });
+  stage_params<Vectors>(rows, staged.params, [](const Vectors& codec, int64_t group, float weight) {
     Params params = codec.params(group);
     params.scale *= weight;
     if constexpr (Vectors::kStaged == StagedElements::kBytesPlusBias) params.offset *= weight;
-    if constexpr (requires { codec.middle; }) params.offset += float(codec.middle);  // ExecuTorch's
+    if constexpr (kSubtractsTwice<Vectors>) params.offset += float(codec.middle);
     return params;
   });
 }
 
 template <class Vectors>
 constexpr RowStager stager_of() {
-  if constexpr (requires { Vectors::kStaged; }) return {stage_rows<Vectors>, Vectors::kStaged};
+  if constexpr (requires { Vectors::kStaged; })
+    return {stage_rows<Vectors>, Vectors::kStaged, !kSubtractsTwice<Vectors>};
   return {};
 }
 

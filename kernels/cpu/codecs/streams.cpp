@@ -31,6 +31,7 @@ struct StreamVectors : Codec {
 
 struct IntVectors : StreamVectors<IntCodec> {
   static constexpr StagedElements kStaged = StagedElements::kBytesLessZero;
+  static constexpr Choices kStagedWidths = {1, 2, 3, 4, 5, 6, 7, 8};
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByLanes;
   using StreamVectors::StreamVectors;
@@ -65,6 +66,7 @@ struct DoubledBits {
 };
 
 struct SignVectors : IntVectors {
+  static constexpr Choices kStagedWidths = {1};
   using CodeMap = DoubledBits;
   static constexpr Fitting kFitting = Fitting::kByGroup;
   using IntVectors::IntVectors;
@@ -77,6 +79,7 @@ struct SignVectors : IntVectors {
 
 struct FbgemmVectors : StreamVectors<FbgemmCodec> {
   static constexpr StagedElements kStaged = StagedElements::kBytesPlusBias;
+  static constexpr Choices kStagedWidths = {2, 4, 8};
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByGroup;
   using StreamVectors::StreamVectors;
@@ -88,6 +91,7 @@ struct FbgemmVectors : StreamVectors<FbgemmCodec> {
 
 struct ExecutorchVectors : ExecutorchCodec {
   static constexpr StagedElements kStaged = StagedElements::kBytesLessZero;
+  static constexpr Choices kStagedWidths = {2, 4, 8};
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByGroup;
   using ExecutorchCodec::ExecutorchCodec;

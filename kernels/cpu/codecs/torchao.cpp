@@ -80,6 +80,7 @@ LOWBIT_INLINE void for_each_unit(int width, int64_t count, Visit visit) {
 
 struct TorchaoVectors : TorchaoCodec {
   static constexpr StagedElements kStaged = StagedElements::kBytesLessZero;
+  static constexpr Choices kStagedWidths = {1, 2, 3, 4, 5, 6, 7, 8};
   using CodeMap = Unchanged;
   static constexpr Fitting kFitting = Fitting::kByLanes;
   using TorchaoCodec::TorchaoCodec;

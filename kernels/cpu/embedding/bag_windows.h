@@ -13,10 +13,12 @@ namespace lowbit::LOWBIT_ISA {
 // For one chunk of a feature's columns.
 class BagWindows {
  public:
-  LOWBIT_INLINE BagWindows(const EmbeddingBagProblem& p, const TableBinding& feature, int64_t col)
+  LOWBIT_INLINE BagWindows(const EmbeddingBagProblem& p, const TableBinding& feature, int64_t col,
+                           bool as_subnormals)
       : p_(p), feature_(feature), col_(col), cols_(min(kChunk, feature.table->cols - col)) {
     const Matrix& table = *feature.table;
-    pooler_ = is_max() ? Pooler{} : fused_row_pooler(table, cols_, p.weights.present());
+    pooler_ =
+        is_max() ? Pooler{} : fused_row_pooler(table, cols_, p.weights.present(), as_subnormals);
     if (pooler_.pool == nullptr && !is_max()) pooler_ = staging_pooler(table, cols_);
     if (pooler_.pool == nullptr) pooler_ = decoding_pooler(cols_, is_max());
   }
@@ -60,25 +62,35 @@ class BagWindows {
   // Sets starts_ for as many bags as fit, and gives how many.
   LOWBIT_INLINE int64_t take_bags(int64_t first, int64_t most, int64_t begin) {
     starts_[0] = 0;
-    int64_t count = 0;
-    const auto take_while_they_fit = [&](int64_t limit, auto end_of) {
-      for (int64_t start = starts_[count]; count < limit; ++count) {
-        const int64_t end = end_of(first + count) - begin;
-        if (end > min(start + kPartRows, kMostRows)) break;
-        starts_[count + 1] = int32_t(start = end);
-      }
-    };
-    const uint8_t* offsets = p_.lookup.offsets.data;
     const int64_t listed = min(most, p_.lookup.offsets.cols - first - 1);
-    if (p_.lookup.offsets.dtype == DType::kI64) {
-      take_while_they_fit(listed,
-                          [=](int64_t bag) { return load<int64_t>(offsets + 8 * (bag + 1)); });
-    } else {
-      take_while_they_fit(
-          listed, [=](int64_t bag) { return int64_t{load<int32_t>(offsets + 4 * (bag + 1))}; });
+    int64_t count = p_.lookup.offsets.dtype == DType::kI64
+                        ? take_runs_of_bags<int64_t>(first, listed, begin)
+                        : take_runs_of_bags<int32_t>(first, listed, begin);
+    for (; count < most; ++count) {
+      const int64_t end = p_.lookup.start(first + count + 1) - begin;
+      if (end > min(starts_[count] + kPartRows, kMostRows)) break;
+      starts_[count + 1] = int32_t(end);
     }
-    if (count >= listed)
-      take_while_they_fit(most, [&](int64_t bag) { return p_.lookup.start(bag + 1); });
+    return count;
+  }
+
+  // The same for 16 bags at a time, which compiles to vectors.
+  template <class Offset>
+  LOWBIT_INLINE int64_t take_runs_of_bags(int64_t first, int64_t most, int64_t begin) {
+    constexpr int64_t kRun = 16;
+    int64_t count = 0;
+    for (; count + kRun <= most; count += kRun) {
+      Offset offsets[kRun + 1];
+      std::memcpy(offsets, p_.lookup.offsets.at(0, first + count), sizeof offsets);
+      if (offsets[kRun] - begin > kMostRows) break;
+      int32_t* starts = starts_ + count;
+#pragma GCC unroll 1
+      for (int64_t i = 1; i <= kRun; ++i) starts[i] = int32_t(offsets[i] - begin);
+      if (starts[kRun] - starts[0] <= kPartRows) continue;
+      int32_t longest = 0;
+      for (int64_t i = 0; i < kRun; ++i) longest = max(starts[i + 1] - starts[i], longest);
+      if (longest > kPartRows) break;
+    }
     return count;
   }
 
@@ -130,6 +142,7 @@ class BagWindows {
   // to know, so that memory is busy from one window to the next.
   __attribute__((noinline)) bool take_rows(int64_t begin, int64_t bags, bool follows_another) {
     const int64_t count = starts_[bags];
+    coming_indices_ = p_.lookup.indices.at(0, begin + count);
     are_plain_ = take_plain_rows(begin, count, rows_);
     if (!are_plain_) take_any_rows(begin, bags);
     if (fault_ != kNoFault) return false;
@@ -160,7 +173,7 @@ class BagWindows {
 
   LOWBIT_INLINE void pool_window(int64_t bags, uint8_t* out, int64_t stride) const {
     pooler_.pool({feature_.table, col_, cols_, rows_, p_.weights.present() ? weights_ : nullptr,
-                  starts_, bags, out, stride});
+                  starts_, bags, out, stride, coming_indices_});
   }
 
   __attribute__((noinline)) void pool_long_bag(int64_t begin, int64_t end, uint8_t* out) {
@@ -206,6 +219,7 @@ class BagWindows {
   int64_t fault_ = kNoFault;
   bool are_plain_ = false;  // the window's indices were all rows
   bool knows_next_rows_ = false;
+  const uint8_t* coming_indices_ = nullptr;
 
   int32_t starts_[kMostBags + 1];
   int32_t pruned_[kMostBags];

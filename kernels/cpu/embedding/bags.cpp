@@ -53,8 +53,8 @@ void prefetch_all_rows(const Lookup& lookup) {
   }
 }
 
-int64_t run(const EmbeddingBagProblem& p, const uint8_t* /*workspace*/, int64_t begin,
-            int64_t end) {
+__attribute__((noinline)) int64_t pool_shares(const EmbeddingBagProblem& p, int64_t begin,
+                                              int64_t end, bool as_subnormals) {
   const Lookup& lookup = p.lookup;
   if (end - begin == kShares && lookup.feature_count > 1 &&
       lookup.indices.cols <= 8 * lookup.feature_count) {
@@ -74,7 +74,7 @@ int64_t run(const EmbeddingBagProblem& p, const uint8_t* /*workspace*/, int64_t 
     const int64_t last = to < work.total() ? work.sample_at(to) : lookup.batch;
     // A table with no columns still has its indices checked.
     for (int64_t col = 0; first < last && (col == 0 || col < feature.table->cols); col += kChunk) {
-      BagWindows windows(p, feature, col);
+      BagWindows windows(p, feature, col, as_subnormals);
       const int64_t fault = windows.pool(work.first_bag + first, work.first_bag + last,
                                          p.out.at(first, out_col + col));
       if (fault != kNoFault) return fault;
@@ -86,6 +86,12 @@ int64_t run(const EmbeddingBagProblem& p, const uint8_t* /*workspace*/, int64_t 
   return kNoFault;
 }
 
+template <bool AsSubnormals>
+int64_t run(const EmbeddingBagProblem& p, const uint8_t* /*workspace*/, int64_t begin,
+            int64_t end) {
+  return pool_shares(p, begin, end, AsSubnormals);
+}
+
 Schedule schedule(const EmbeddingBagProblem& p) {
   return {{kShares, 0.1 * kRelativeTime * p.values_touched()}};
 }
@@ -93,7 +99,17 @@ Schedule schedule(const EmbeddingBagProblem& p) {
 }  // namespace
 
 constinit const Kernel<EmbeddingBagProblem> kEmbeddingBag = {
-    .name = "embedding_bag." LOWBIT_ISA_NAME, .needs = kIsaMask, .schedule = schedule, .run = run};
+    .name = "embedding_bag." LOWBIT_ISA_NAME,
+    .needs = kIsaMask,
+    .schedule = schedule,
+    .run = run<false>};
+
+// It gives the same bits, sooner. fused_codes.h says how.
+constinit const Kernel<EmbeddingBagProblem> kEmbeddingBagBits = {
+    .name = "embedding_bag.bits." LOWBIT_ISA_NAME,
+    .needs = kIsaMask | kFastSubnormals,
+    .schedule = schedule,
+    .run = run<true>};
 
 #if LOWBIT_VECTOR_BYTES == 64
 // A name that a caller may be forcing. Bags have no use for VNNI.
@@ -101,7 +117,7 @@ constinit const Kernel<EmbeddingBagProblem> kEmbeddingBagByVnnisName = {
     .name = "embedding_bag.avx512_vnni",
     .needs = kIsaMask | kAvx512Vnni,
     .schedule = schedule,
-    .run = run};
+    .run = run<false>};
 #endif
 
 }  // namespace lowbit::LOWBIT_ISA

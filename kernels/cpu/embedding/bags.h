@@ -5,8 +5,8 @@
 
 namespace lowbit::LOWBIT_ISA {
 
-// How many rows ahead memory is asked for.
-constexpr int64_t kRowsAhead = 32;
+// The most rows ahead that memory is asked for.
+constexpr int64_t kRowsAhead = 48;
 
 // Poolers work in steps of this many columns.
 constexpr int64_t kStepCols = 32;
@@ -24,10 +24,11 @@ struct BagRun {
   // prefetched.
   const int64_t* rows;
   const float* weights;   // for each row, or null
-  const int32_t* starts;  // bag i has the rows from starts[i] up to starts[i + 1]
+  const int32_t* starts;  // bag i has the rows from starts[i] up to starts[i + 1]; starts[0] is 0
   int64_t count;
   uint8_t* out;  // f32, with no alignment
   int64_t out_stride;
+  const uint8_t* coming_indices;  // the next run's, to prefetch
 };
 
 struct Pooler {
@@ -42,7 +43,7 @@ Pooler decoding_pooler(int64_t cols, bool is_max);
 
 // These two sum codes without decoding them, and give a null `pool` for what they cannot take.
 // The first reads fused rows where they lie. The second first unpacks a few rows to bytes.
-Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted);
+Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted, bool as_subnormals);
 Pooler staging_pooler(const Matrix& table, int64_t cols);
 
 LOWBIT_INLINE F32 greater_or_nan(F32 value, F32 so_far) {

@@ -18,7 +18,7 @@ void pool_decoded(const BagRun& run) {
       store(out + col * sizeof(float), splat(IsMax ? -kInfinity : 0.0F));
     }
     for (int64_t i = run.starts[bag]; i < run.starts[bag + 1]; ++i) {
-      if (run.col == 0) prefetcher.fetch(run.rows[i + kRowsAhead / 2]);
+      if (run.col == 0) prefetcher.fetch(run.rows[i + kRowsAhead / 3]);
       decode(table, run.rows[i], run.col, run.cols, values);
       const F32 weight = splat(run.weights != nullptr ? run.weights[i] : 1.0F);
       for (int64_t col = 0; col < run.cols; col += kLanes) {

@@ -1,15 +1,8 @@
-// Sums of fused rows, read where they lie, with a pass's sums in registers.
-//
-// A row adds scale * code, which for a vector of values is a mask, a conversion and a multiply-add.
-// Codes of 4 or 2 bits are masked where they lie in a lane. One shuffle and one shift put them so
-// that four vectors come out in the columns' order:
-//
-//   lane l, byte v   has the code of column  v * kLanes + l  in its low bits
-//
-// Vector v is then too large by 256^v, which is put right once a bag.
-#include <bit>
-
+// Sums of fused rows, read where they lie. A pass keeps the sums of some columns in registers while
+// it goes through a bag's rows, so a vector of values costs a mask, a multiply-add, and perhaps a
+// conversion.
 #include "kernels/cpu/embedding/bags.h"
+#include "kernels/cpu/embedding/fused_codes.h"
 #include "kernels/formats/code_places.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -19,183 +12,254 @@ namespace {
 // without them a sum would only grow, and round ever more coarsely.
 constexpr int64_t kRowsPerBias = 16;
 
-template <int Bits>
-struct StepCodes {
-  static constexpr int64_t kBytes = kStepCols * Bits / 8;
-  static constexpr int64_t kFields = min<int64_t>(kStepVectors, 4);
+// With several passes, bags are taken about this many rows at a time, which stay in L1.
+constexpr int64_t kRowsAtOnce = 24;
 
-  // What makes up for the v-th vector's place.
-  static constexpr float worth(int64_t v) {
-    return Bits == 8 ? 1 : 1 / float(1 << 8 * (v % kFields));
+// Of row 0.
+struct RowParts {
+  const uint8_t* codes;  // at the run's first column
+  const uint8_t* pair;   // the scale, then the bias
+  const uint8_t* start;  // of the bytes that hold both
+  int64_t bytes;
+
+  explicit RowParts(const BagRun& run)
+      : codes(codes_at(*run.table, 0, run.col)), pair(param_rows(*run.table, 0).scales.first) {
+    const int64_t code_bytes = run.cols * run.table->format.bits / 8;
+    const bool is_whole_row = run.cols == run.table->cols;
+    start = is_whole_row ? min(codes, pair) : codes;
+    bytes = is_whole_row ? run.table->data.row_bytes : code_bytes;
+  }
+};
+
+// Each pass over a row asks for the next share of a coming one. Misses are then evenly spread in
+// time, and so are walks of the page tables, which a row's first line needs.
+class SharePrefetcher {
+ public:
+  LOWBIT_INLINE SharePrefetcher(const BagRun& run, const RowParts& parts, int64_t passes)
+      : rows_(run.rows + (passes == 1 ? kRowsAhead / 2 : kRowsAhead)),
+        start_(parts.start),
+        row_bytes_(parts.bytes),
+        step_(ceil_div(kOneRow, passes)),
+        share_bytes_(ceil_div(parts.bytes, passes)) {}
+
+  LOWBIT_INLINE void move_to(int64_t row) { place_ = row * kOneRow; }
+
+  template <int64_t Lines>
+  LOWBIT_INLINE void fetch_next() {
+    const int64_t share =
+        rows_[place_ / kOneRow] + int64_t(place_ % kOneRow * row_bytes_ / kOneRow);
+    prefetch(start_, share, Lines * kCacheLine);
+    prefetch(start_, share + share_bytes_ - 1);
+    place_ += step_;
   }
 
-  LOWBIT_INLINE static I32 vector(const uint8_t* codes, int64_t v) {
-    if constexpr (Bits == 8) {
-      return widen_u8(codes + v * kLanes);
-    } else {
-      const U8 bytes = Bits == 4 ? splat_sixteen(codes) : U8(U64{} + load<uint64_t>(codes));
-      const U32 places = U32(lane_numbers()) * Bits;
-      constexpr uint32_t kVector = kLanes * Bits / 8;  // the bytes of a vector's codes
-      const U32 picks = (places / 8 + uint32_t(v / kFields * kFields) * kVector) * 0x01010101U +
-                        0x03020100U * kVector;
-      const U32 fields = U32(pick_bytes(bytes, U8(picks & 0x0F0F0F0FU))) >> places % 8;
-      return I32(fields & ((1U << Bits) - 1) << 8 * (v % kFields));
+ private:
+  static constexpr uint64_t kOneRow = 1 << 24;
+
+  const int64_t* rows_;
+  const uint8_t* start_;
+  uint64_t row_bytes_;
+  uint64_t step_;
+  int64_t share_bytes_;
+  uint64_t place_ = 0;
+};
+
+template <class Codes, DType Type, bool Weighted>
+struct FusedSums {
+  using Scales = RowScales<Type, Codes>;
+
+  static void run(const BagRun& run) {
+    assert((run.weights != nullptr) == Weighted);
+    const RowParts parts(run);
+    int64_t passes = 0;
+    for_each_pass(run.cols, [&](auto /*steps*/, int64_t /*at*/) { ++passes; });
+    SharePrefetcher prefetcher(run, parts, passes);
+    const int64_t rows = run.starts[run.count];
+    const bool are_short = passes > 1 && rows <= 2 * run.count;
+    const int64_t at_once = passes == 1 ? run.count
+                            : are_short ? 1
+                                        : max<int64_t>(kRowsAtOnce * run.count / rows, 1);
+    for (int64_t first = 0; first < run.count; first += at_once) {
+      if (are_short) first = sum_short_bags(run, parts, first);
+      if (first == run.count) return;
+      prefetcher.move_to(run.starts[first]);
+      for_each_pass(run.cols, [&](auto steps, int64_t at) {
+        sum_pass<steps>(run, parts, at, first, min(first + at_once, run.count), prefetcher);
+      });
     }
   }
-};
 
-// The scale of each row in turn, and the sum of their biases.
-template <DType Type>
-struct RowScales;
-
-template <>
-struct RowScales<DType::kF16> {
-  F32 pairs = {};  // the odd lanes have the biases
-
-  LOWBIT_INLINE F32 next(const uint8_t* pair, const float* weight) {
-    F32 both = widen_f16(U16(splat(load<int32_t>(pair))), 0);
-    if (weight != nullptr) both *= *weight;
-    pairs += both;
-    return splat(both[0]);
+ private:
+  LOWBIT_INLINE static const float* weight_of(const float* weights, int64_t i) {
+    return Weighted ? weights + i : nullptr;
   }
-  LOWBIT_INLINE float bias() const { return pairs[1]; }
-};
 
-template <>
-struct RowScales<DType::kF32> {
-  float biases = 0;
-
-  LOWBIT_INLINE F32 next(const uint8_t* pair, const float* weight) {
-    const F32 scale = splat(load<float>(pair));
-    biases += weight != nullptr ? load<float>(pair + 4) * *weight : load<float>(pair + 4);
-    return weight != nullptr ? scale * *weight : scale;
-  }
-  LOWBIT_INLINE float bias() const { return biases; }
-};
-
-// Both of row 0.
-struct RowParts {
-  const uint8_t* codes;  // at the pass's first column
-  const uint8_t* pair;   // the scale, then the bias
-};
-
-template <int Bits, DType Type, bool Weighted, int64_t Steps, bool IsFirst>
-__attribute__((noinline)) void sum_pass(const BagRun& run, RowParts parts, int64_t first_bag,
-                                        int64_t end_bag, uint8_t* out) {
-  using Codes = StepCodes<Bits>;
-  constexpr int64_t kVectors = Steps * kStepVectors;
-  constexpr int64_t kBytes = Steps * Codes::kBytes;
-  const int64_t* const rows = run.rows;
-  const float* const weights = run.weights;
-  const int32_t* const starts = run.starts;
-  const int64_t out_stride = run.out_stride;
-  const uint8_t* const row_start = min(parts.codes, parts.pair);
-  const uint8_t* const pair_end = parts.pair + 2 * size_of(Type) - 1;
-  assert((weights != nullptr) == Weighted);
-  int64_t i = starts[first_bag];
-  for (int64_t bag = first_bag; bag < end_bag; ++bag, out += out_stride) {
-    const int64_t end = starts[bag + 1];
-    F32 sums[kVectors] = {};
-    F32 bias;
-    while (true) {
-      RowScales<Type> scales;
+  template <int64_t Steps>
+  __attribute__((noinline)) static void sum_pass(const BagRun& given, const RowParts& parts,
+                                                 int64_t col, int64_t first_bag, int64_t end_bag,
+                                                 SharePrefetcher& shared) {
+    constexpr int64_t kVectors = Steps * kStepVectors;
+    constexpr int64_t kLines = ceil_div(Steps * kStepCols * Codes::kBits / 8, kCacheLine);
+    const BagRun run = given;  // copies, which the stores cannot be taken to change
+    SharePrefetcher prefetcher = shared;
+    const uint8_t* const codes = parts.codes + col * Codes::kBits / 8;
+    const uint8_t* const pair = parts.pair;
+    uint8_t* out = run.out + first_bag * run.out_stride + col * sizeof(float);
+    int64_t i = run.starts[first_bag];
+    for (int64_t bag = first_bag; bag < end_bag; ++bag, out += run.out_stride) {
+      const int64_t end = run.starts[bag + 1];
+      F32 sums[kVectors] = {};
+      F32 bias;
+      while (true) {
+        prefetch(run.coming_indices, i * 8, kRowsPerBias * 8);
+        Scales scales;
 #pragma GCC unroll 1
-      for (const int64_t last = min(i + kRowsPerBias, end); i < last; ++i) {
-        // Each pass asks for its own lines of a coming row, so that memory is busy throughout.
-        const int64_t coming = rows[i + kRowsAhead];
-        if constexpr (IsFirst) prefetch(row_start, coming);
-        if constexpr (IsFirst) prefetch(pair_end, coming);
-        prefetch(parts.codes + (kBytes - 1) % kCacheLine, coming, kBytes);
-
-        const F32 scale = scales.next(parts.pair + rows[i], Weighted ? weights + i : nullptr);
-        const uint8_t* codes = parts.codes + rows[i];
-        LOWBIT_UNROLL
-        for (int64_t v = 0; v < kVectors; ++v) {
-          const I32 own = Codes::vector(codes + v / kStepVectors * Codes::kBytes, v % kStepVectors);
-          sums[v] = fma(to_float(own), scale, sums[v]);
+        for (const int64_t last = min(i + kRowsPerBias, end); i < last; ++i) {
+          prefetcher.fetch_next<kLines>();
+          const F32 scale = scales.next(pair + run.rows[i], weight_of(run.weights, i));
+          LOWBIT_UNROLL
+          for (int64_t v = 0; v < kVectors; ++v)
+            sums[v] = fma(Codes::vector(codes + run.rows[i], v), scale, sums[v]);
         }
+        bias = splat(scales.bias());
+        if (i == end) break;
+        LOWBIT_UNROLL
+        for (int64_t v = 0; v < kVectors; ++v) sums[v] = fma(bias, Codes::excess(v), sums[v]);
       }
-      bias = splat(scales.bias());
-      if (i == end) break;
       LOWBIT_UNROLL
       for (int64_t v = 0; v < kVectors; ++v)
-        sums[v] = fma(bias, splat(1 / Codes::worth(v)), sums[v]);
+        store(out + v * kVectorBytes, fma(sums[v], Codes::worth(v), bias));
     }
+    shared = prefetcher;
+  }
+
+  // Bags of one or two rows are quicker from left to right, with the same arithmetic. Gives the
+  // first bag that has another length.
+  __attribute__((noinline)) static int64_t sum_short_bags(const BagRun& given,
+                                                          const RowParts& given_parts,
+                                                          int64_t bag) {
+    const BagRun run = given;
+    const RowParts parts = given_parts;
+    for (; bag < run.count; ++bag) {
+      const int64_t length = run.starts[bag + 1] - run.starts[bag];
+      if (length == 1) {
+        sum_short_bag<1>(run, parts, bag);
+      } else if (length == 2) {
+        sum_short_bag<2>(run, parts, bag);
+      } else {
+        break;
+      }
+    }
+    return bag;
+  }
+
+  template <int64_t Rows>
+  LOWBIT_INLINE static void sum_short_bag(const BagRun& run, const RowParts& parts, int64_t bag) {
+    const int64_t first = run.starts[bag];
+    prefetch(run.coming_indices, first * 8);
+    const uint8_t* codes[Rows];
+    F32 scale[Rows];
+    Scales scales;
     LOWBIT_UNROLL
-    for (int64_t v = 0; v < kVectors; ++v) {
-      store(out + v * kVectorBytes, fma(sums[v], splat(Codes::worth(v)), bias));
+    for (int64_t r = 0; r < Rows; ++r) {
+      const int64_t coming = run.rows[first + r + kRowsAhead / 3];
+      prefetch(parts.start, coming, parts.bytes - 1);
+      prefetch(parts.start, coming + parts.bytes - 1);
+      codes[r] = parts.codes + run.rows[first + r];
+      scale[r] = scales.next(parts.pair + run.rows[first + r], weight_of(run.weights, first + r));
+    }
+    const F32 bias = splat(scales.bias());
+    uint8_t* const out = run.out + bag * run.out_stride;
+#pragma GCC unroll 1
+    for (int64_t next = 0; next < run.cols; next += kStepCols) {
+      const auto col = uint64_t(min(next, run.cols - kStepCols));
+      LOWBIT_UNROLL
+      for (int64_t v = 0; v < kStepVectors; ++v) {
+        F32 sum = {};
+        LOWBIT_UNROLL
+        for (int64_t r = 0; r < Rows; ++r)
+          sum = fma(Codes::vector(codes[r] + col / (8 / Codes::kBits), v), scale[r], sum);
+        store(out + col * sizeof(float) + v * kVectorBytes, fma(sum, Codes::worth(v), bias));
+      }
     }
   }
-}
+};
 
-// With a weight this large, the powers of 256 could overflow where the values do not.
-LOWBIT_INLINE bool has_huge_weight(const BagRun& run, int64_t first_bag, int64_t end_bag) {
-  int32_t most = 0;
+// Whether each weight of some bags is 0, or has a magnitude within these.
+LOWBIT_INLINE bool are_weights_within(const BagRun& run, int64_t first_bag, int64_t end_bag,
+                                      float least, float most) {
+  uint32_t lowest = UINT32_MAX;  // less 1, so that a 0 wraps to the top
+  uint32_t highest = 0;
   for (int64_t i = run.starts[first_bag]; i < run.starts[end_bag]; ++i) {
-    most = max(load<int32_t>(run.weights + i) & INT32_MAX, most);
+    const uint32_t magnitude = bits_of(run.weights[i]) & ~kFloatSign;
+    lowest = min(magnitude - 1, lowest);
+    highest = max(magnitude, highest);
   }
-  return uint32_t(most) > bits_of(0x1p64F);
+  return lowest >= bits_of(least) - 1 && highest <= bits_of(most);
 }
 
-void sum_again_by_values(const BagRun& run, const RowParts& parts, int bits, int64_t bag) {
+void sum_by_values(const BagRun& run, int64_t bag) {
+  const RowParts parts(run);
   for (int64_t col = 0; col < run.cols; ++col) {
     float sum = 0;
     for (int64_t i = run.starts[bag]; i < run.starts[bag + 1]; ++i) {
       const auto param = [&](int which) {
         return load_float(DType::kF16, parts.pair + run.rows[i], which);
       };
-      sum += run.weights[i] *
-             (param(0) * float(read_stream(parts.codes + run.rows[i], bits, col)) + param(1));
+      const uint8_t code = read_stream(parts.codes + run.rows[i], run.table->format.bits, col);
+      sum += run.weights[i] * (param(0) * float(code) + param(1));
     }
     store_float(DType::kF32, run.out + bag * run.out_stride, col, sum);
   }
 }
 
-template <int Bits, DType Type, bool Weighted>
-void sum_fused(const BagRun& run) {
-  const Matrix& table = *run.table;
-  const uint8_t* codes = codes_at(table, 0, run.col);
-  const uint8_t* pair = param_rows(table, 0).scales.first;
-  // With several passes, bags are taken some 64 rows at a time, which stay in L1.
-  const int64_t rows = run.starts[run.count] - run.starts[0];
-  const bool is_one_pass =
-      run.cols <= kMostSteps * kStepCols && std::has_single_bit(uint64_t(run.cols));
-  const int64_t at_once = is_one_pass || rows <= 64 ? run.count : ceil_div(64 * run.count, rows);
-  for (int64_t first = 0; first < run.count; first += at_once) {
-    const int64_t end = min(first + at_once, run.count);
-    for_each_pass(run.cols, [&](auto steps, int64_t at) {
-      const RowParts parts = {codes + at * Bits / 8, pair};
-      uint8_t* out = run.out + first * run.out_stride + at * sizeof(float);
-      if (at == 0) return sum_pass<Bits, Type, Weighted, steps, true>(run, parts, first, end, out);
-      sum_pass<Bits, Type, Weighted, steps, false>(run, parts, first, end, out);
-    });
-  }
-  if (!Weighted || Bits == 8 || !has_huge_weight(run, 0, run.count)) return;
+template <int Bits, bool AsSubnormals>
+void sum_weighted_narrow_codes(const BagRun& run) {
+  // Within these, nothing overflows or is rounded as a subnormal, so both ways give the same bits.
+  if (AsSubnormals && are_weights_within(run, 0, run.count, 0x1p-40F, 0x1p14F))
+    return FusedSums<FusedCodes<Bits, true>, DType::kF16, true>::run(run);
+  FusedSums<FusedCodes<Bits, false>, DType::kF16, true>::run(run);
+
+  // With a larger weight, the codes' excess could overflow where the values do not.
+  const auto are_safe = [&](int64_t first_bag, int64_t end_bag) {
+    return are_weights_within(run, first_bag, end_bag, 0x1p-149F, 0x1p64F);
+  };
+  if (are_safe(0, run.count)) return;
   for (int64_t bag = 0; bag < run.count; ++bag) {
-    if (has_huge_weight(run, bag, bag + 1)) sum_again_by_values(run, {codes, pair}, Bits, bag);
+    if (!are_safe(bag, bag + 1)) sum_by_values(run, bag);
   }
 }
 
-template <int Bits, DType Type>
-auto sum_for(bool is_weighted) {
-  return is_weighted ? sum_fused<Bits, Type, true> : sum_fused<Bits, Type, false>;
+template <int Bits, bool AsSubnormals>
+auto sum_of_narrow_codes(bool is_weighted) {
+  return is_weighted ? sum_weighted_narrow_codes<Bits, AsSubnormals>
+                     : FusedSums<FusedCodes<Bits, AsSubnormals>, DType::kF16, false>::run;
+}
+
+template <DType Type>
+auto sum_of_bytes(bool is_weighted) {
+  using Codes = FusedCodes<8, false>;
+  return is_weighted ? FusedSums<Codes, Type, true>::run : FusedSums<Codes, Type, false>::run;
 }
 
 }  // namespace
 
-Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted) {
+Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted, bool as_subnormals) {
   const Format& format = table.format;
   const bool is_fused = format.param_place == ParamPlace::kInRow && !is_tiled(table) &&
                         format.elements == Elements::kUniform && format.offsets == Offsets::kBias;
   Pooler pooler = {nullptr, table.data.stride, cols};
   if (!is_fused || cols < kStepCols || cols * format.bits % 8 != 0) return pooler;
   if (format.scale_dtype == DType::kF32) {
-    // With fewer bits, the powers of 256 could overflow where the values do not.
-    if (format.bits == 8) pooler.pool = sum_for<8, DType::kF32>(is_weighted);
+    if (format.bits == 8) pooler.pool = sum_of_bytes<DType::kF32>(is_weighted);
   } else if (format.scale_dtype == DType::kF16) {
-    if (format.bits == 8) pooler.pool = sum_for<8, DType::kF16>(is_weighted);
-    if (format.bits == 4) pooler.pool = sum_for<4, DType::kF16>(is_weighted);
-    if (format.bits == 2) pooler.pool = sum_for<2, DType::kF16>(is_weighted);
+    const auto of_narrow = [&]<int Bits>(BitsTag<Bits>) {
+      return as_subnormals ? sum_of_narrow_codes<Bits, true>(is_weighted)
+                           : sum_of_narrow_codes<Bits, false>(is_weighted);
+    };
+    if (format.bits == 8) pooler.pool = sum_of_bytes<DType::kF16>(is_weighted);
+    if (format.bits == 4) pooler.pool = of_narrow(BitsTag<4>{});
+    if (format.bits == 2) pooler.pool = of_narrow(BitsTag<2>{});
   }
   return pooler;
 }

@@ -1,5 +1,6 @@
 // Dequantize and embedding, which differ only in the rows they pick.
 #include "kernels/cpu/codecs/chunk_codec.h"
+#include "kernels/cpu/embedding/lookups_staged.h"
 #include "kernels/cpu/simd/floats.h"
 #include "kernels/interface/cpu_records.h"
 
@@ -50,13 +51,34 @@ Schedule schedule_embedding(const EmbeddingProblem& p) {
   return {{p.out.rows, kNanosecondsPerValue * element_count(p.out)}};
 }
 
-int64_t embedding(const EmbeddingProblem& p, const uint8_t* /*workspace*/, int64_t begin,
-                  int64_t end) {
+int64_t decode_each(const EmbeddingProblem& p, int64_t begin, int64_t end) {
   return for_each_row(p.lookup, begin, end, [&](int64_t place, const Matrix& table, int64_t row) {
     if (row >= 0)
       return decode_row(chunk_codec(table).decode, table, row, p.out.dtype, p.out.row(place));
     std::memset(p.out.row(place), 0, p.out.cols * size_of(p.out.dtype));
   });
+}
+
+// Staging repays its setting up only over several rows. Where it stops at an index that is no row,
+// others are likely near, so the next few are decoded one by one.
+int64_t embedding(const EmbeddingProblem& p, const uint8_t* /*workspace*/, int64_t begin,
+                  int64_t end) {
+  constexpr int64_t kFewRows = 8;
+  const Lookup& lookup = p.lookup;
+  if (end - begin < kFewRows * lookup.feature_count) return decode_each(p, begin, end);
+  for (int64_t f = 0, place = begin; place < end; ++f) {
+    const int64_t last = min(lookup.start((f + 1) * lookup.batch), end);
+    if (last <= place) continue;
+    const TableBinding feature = lookup.feature(f);
+    const RowWriter write_rows = staging_row_writer(*feature.table, p.out.dtype);
+    while (place < last) {
+      if (write_rows != nullptr) place = write_rows(lookup, feature, place, last, p.out);
+      const int64_t stop = write_rows != nullptr ? min(place + 8 * kFewRows, last) : last;
+      if (const int64_t fault = decode_each(p, place, stop); fault != kNoFault) return fault;
+      place = stop;
+    }
+  }
+  return kNoFault;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -53,6 +54,11 @@ def exec_for(threads: int) -> _abi.Exec:
     )
 
 
+@functools.cache
+def exec_address(threads: int) -> int:
+    return ctypes.addressof(exec_for(threads))
+
+
 def _run(args: _abi.Growable, device: Device, out: torch.Tensor) -> None:
     if device == CPU:
         args.exec = ctypes.pointer(exec_for(torch.get_num_threads()))
@@ -66,10 +72,13 @@ def _run(args: _abi.Growable, device: Device, out: torch.Tensor) -> None:
     _context.run_as_given(device, args)
 
 
-def _codes_of(kind: Any) -> str:
-    """A ctypes type in the struct module's letters."""
+def _codes_of(kind: Any, zeroed: Container[str]) -> str:
+    """A ctypes type in the struct module's letters. Fields named in `zeroed` become padding."""
     if issubclass(kind, ctypes.Structure):
-        return "".join(_codes_of(field[1]) for field in kind._fields_)
+        return "".join(
+            f"{ctypes.sizeof(own)}x" if name in zeroed else _codes_of(own, zeroed)
+            for name, own, *_ in kind._fields_
+        )
     return kind._type_ if isinstance(kind._type_, str) else "P"
 
 
@@ -79,10 +88,14 @@ class Packed:
 
     def __init__(self, name: str, struct_type: type[_abi.Growable]) -> None:
         self.struct_type = struct_type
-        packer = struct.Struct("Q" + _codes_of(struct_type))
-        self.pack = functools.partial(packer.pack, ctypes.sizeof(struct_type))
+        self.pack = self.packer_without()
         self.function = _abi.library[name]
         self.function.argtypes = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+
+    def packer_without(self, *zeroed: str) -> Callable[..., bytes]:
+        """It takes a value for each field in turn, but for those of these names, at any depth."""
+        packer = struct.Struct("Q" + _codes_of(self.struct_type, zeroed))
+        return functools.partial(packer.pack, ctypes.sizeof(self.struct_type))
 
     def run(self, args: bytes, device: Device, out: torch.Tensor) -> None:
         if device == CPU and not _context.is_tracing():

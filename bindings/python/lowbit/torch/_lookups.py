@@ -2,42 +2,49 @@
 
 from __future__ import annotations
 
-import ctypes
-
 import torch
 
 import lowbit
 from lowbit import _abi
-from lowbit._devices import Device
+from lowbit._devices import CPU, Device
 from lowbit._embedding import POOLINGS
 from lowbit._table_set import Features
-from lowbit.torch._arguments import ABSENT, DTYPES, Packed, exec_for, fields, plain
+from lowbit.torch._arguments import ABSENT, DTYPES, Packed, exec_address, fields, plain
 
 _EMBEDDING = Packed("lowbit_embedding", _abi.EmbeddingArgs)
 _EMBEDDING_BAG = Packed("lowbit_embedding_bag", _abi.EmbeddingBagArgs)
+_pack_bags = _EMBEDDING_BAG.packer_without(
+    "features", "feature_count", "packed_out", "skipped", "row_stride", "reserved"
+)
 
+
+def _kind(dtype: torch.dtype) -> tuple[int, int]:
+    return DTYPES[dtype], dtype.itemsize
+
+
+_INDEX_TYPES = {dtype: _kind(dtype) for dtype in (torch.int32, torch.int64)}
 
 # A checked set, its number of features, the width of a result, and its device. Whoever holds this
 # must also hold the tables.
 Tables = tuple[_abi.Handle, int, int, Device]
 
 
-def _empty(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def _check_result(dtype: torch.dtype) -> None:
     if dtype not in DTYPES:
         raise lowbit.Error(f"the module's dtype is {dtype}, which lowbit.torch cannot give")
-    return like.new_empty(*shape, dtype=dtype)
 
 
 def embedding(indices: torch.Tensor, dtype: torch.dtype, q: lowbit.Tensor) -> torch.Tensor:
     device, cols = q._device, q._shape[1]
     indices = plain("indices", indices, device)
     count = indices.numel()
-    out = _empty(indices, (*indices.shape, cols), dtype)
+    _check_result(dtype)
+    out = indices.new_empty(*indices.shape, cols, dtype=dtype)
     args = _EMBEDDING.pack(
         q._handle.pointer.value,
         *fields(indices, 1, count),
         *fields(out, count, cols),
-        ctypes.addressof(exec_for(torch.get_num_threads())),
+        exec_address(torch.get_num_threads()),
         *(0, *ABSENT, 0, 0),
     )
     _EMBEDDING.run(args, device, out)
@@ -54,23 +61,36 @@ def bags_of(
     dtype: torch.dtype,
     bad_indices: int = 0,
 ) -> torch.Tensor:
+    """Most of a small request is spent here, so it asks each tensor as little as it can."""
     handle, features, cols, device = tables
-    indices, offsets = plain("indices", indices, device), plain("offsets", offsets, device)
-    weights = None if weights is None else plain("per_sample_weights", weights, device)
+    index_type, offset_type = _INDEX_TYPES.get(indices.dtype), _INDEX_TYPES.get(offsets.dtype)
+    if not (index_type and offset_type and device == CPU and indices.is_cpu and offsets.is_cpu):
+        indices, offsets = plain("indices", indices, device), plain("offsets", offsets, device)
+        index_type, offset_type = (_kind(tensor.dtype) for tensor in (indices, offsets))
+    indices, offsets = indices.contiguous(), offsets.contiguous()
     count, listed = indices.numel(), offsets.numel()
+    weights_at = weight_bytes = weight_rows = weight_count = weight_type = 0
+    if weights is not None:
+        weights = plain("per_sample_weights", weights, device)
+        weights_at, weight_bytes, weight_rows, weight_count, _, weight_type, _ = fields(
+            weights, 1, weights.numel()
+        )
     rows = count if mode == "none" else max(listed - include_last_offset, 0) // features
-    out = _empty(indices, (rows, cols), dtype)
-    args = _EMBEDDING_BAG.pack(
-        *(0, 0),
-        *fields(indices, 1, count),
-        *fields(offsets, 1, listed),
-        *(ABSENT if weights is None else fields(weights, 1, weights.numel())),
-        *fields(out, rows, cols),
-        ctypes.addressof(exec_for(torch.get_num_threads())),
-        *(0, *ABSENT, bad_indices),
+    _check_result(dtype)
+    out = indices.new_empty(rows, cols, dtype=dtype)
+    # fmt: off
+    args = _pack_bags(
+        indices.data_ptr(), count * index_type[1], 1, count, index_type[0],
+        offsets.data_ptr(), listed * offset_type[1], 1, listed, offset_type[0],
+        weights_at, weight_bytes, weight_rows, weight_count, weight_type,
+        out.data_ptr(), rows * cols * dtype.itemsize, rows, cols, DTYPES[dtype],
+        exec_address(torch.get_num_threads()),
+        bad_indices,
         POOLINGS.get(mode) or _abi.constant("mode", mode, POOLINGS),
-        *(not include_last_offset, 0, handle.pointer.value),
+        not include_last_offset,
+        handle.pointer.value,
     )
+    # fmt: on
     _EMBEDDING_BAG.run(args, device, out)
     return out
 

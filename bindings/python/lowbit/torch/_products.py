@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import struct
 
@@ -12,7 +11,7 @@ import lowbit
 from lowbit import _abi
 from lowbit._devices import CPU
 from lowbit._matmul import ACTIVATIONS
-from lowbit.torch._arguments import ABSENT, Packed, exec_for, fields, is_as_it_lies, plain
+from lowbit.torch._arguments import ABSENT, Packed, exec_address, fields, is_as_it_lies, plain
 
 _MATMUL = Packed("lowbit_matmul", _abi.MatmulArgs)
 _GROUPED_MATMUL = Packed("lowbit_grouped_matmul", _abi.GroupedMatmulArgs)
@@ -35,7 +34,7 @@ def _matmul_args(
         *(0, q._handle.pointer.value),
         *(ABSENT if bias is None else fields(bias, 1, bias.numel())),
         *fields(out, m, out.shape[-1]),
-        ctypes.addressof(exec_for(torch.get_num_threads())),
+        exec_address(torch.get_num_threads()),
         *(_activations(activations), 0, 0, 0),
     )
 
@@ -111,7 +110,7 @@ def grouped_linear(
         *(0, q._handle.pointer.value, experts),
         *(ABSENT if bias is None else fields(bias, experts, bias.numel() // experts)),
         *fields(out, tokens * each, n),
-        ctypes.addressof(exec_for(torch.get_num_threads())),
+        exec_address(torch.get_num_threads()),
         *(_activations(activations), 0, 0, 0),
     )
     _GROUPED_MATMUL.run(args, device, out)

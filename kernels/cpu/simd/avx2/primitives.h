@@ -50,6 +50,10 @@ LOWBIT_INLINE U32 widen_u16(const void* from) {
   return U32(_mm256_cvtepu16_epi32(load<__m128i>(from)));
 }
 LOWBIT_INLINE F32 widen_f16(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+// Two f16, in the first two lanes. The others are 0.
+LOWBIT_INLINE FourFloats widen_f16_pair(const void* from) {
+  return _mm_cvtph_ps(_mm_cvtsi32_si128(load<int32_t>(from)));
+}
 LOWBIT_INLINE U16 widen_u8_to_16(const void* from) {
   return U16(_mm256_cvtepu8_epi16(load<__m128i>(from)));
 }

@@ -71,6 +71,9 @@ LOWBIT_INLINE U32 widen_u16(const void* from) {
   return U32(_mm512_cvtepu16_epi32(load<__m256i>(from)));
 }
 LOWBIT_INLINE F32 widen_f16(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+LOWBIT_INLINE FourFloats widen_f16_pair(const void* from) {
+  return _mm_cvtph_ps(_mm_cvtsi32_si128(load<int32_t>(from)));
+}
 LOWBIT_INLINE U16 widen_u8_to_16(const void* from) {
   return U16(_mm512_cvtepu8_epi16(load<__m256i>(from)));
 }

@@ -64,6 +64,9 @@ LOWBIT_INLINE I32 widen_i8(const void* from) {
 }
 LOWBIT_INLINE U32 widen_u16(const void* from) { return U32(vmovl_u16(load<uint16x4_t>(from))); }
 LOWBIT_INLINE F32 widen_f16(const void* from) { return F32(vcvt_f32_f16(load<float16x4_t>(from))); }
+LOWBIT_INLINE FourFloats widen_f16_pair(const void* from) {
+  return vcvt_f32_f16(vcreate_f16(load<uint32_t>(from)));
+}
 LOWBIT_INLINE U16 widen_u8_to_16(const void* from) { return U16(vmovl_u8(load<uint8x8_t>(from))); }
 LOWBIT_INLINE I16 widen_i8_to_16(const void* from) { return I16(vmovl_s8(load<int8x8_t>(from))); }
 
