@@ -237,10 +237,11 @@ def many_tables() -> None:
     indices = np.hstack([half.indices for half in halves])
     offsets = np.arange(len(tensors) * Tables.BATCH + 1, dtype=np.int32) * BAG
     out = np.empty((Tables.BATCH, sum(tensor.shape[1] for tensor in tensors)), np.float32)
+    checked = lowbit.TableSet(tensors)
     helper = ThreadPoolExecutor(1)
 
     def ours(turn: int) -> Array:
-        return lowbit.embedding_bag(tensors, indices[turn % INDEX_SETS], offsets, out=out)
+        return lowbit.embedding_bag(checked, indices[turn % INDEX_SETS], offsets, out=out)
 
     def theirs_on_one(turn: int) -> list[torch.Tensor]:
         return [half.forward(turn) for half in halves]

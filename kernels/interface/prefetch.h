@@ -57,6 +57,10 @@ class RowPrefetcher {
 
   LOWBIT_HOST_INLINE void fetch(int64_t row) const {
     fetch_data((row >> rows_shift_) * stride_);
+    fetch_params(row);
+  }
+
+  LOWBIT_HOST_INLINE void fetch_params(int64_t row) const {
     if (scales_.data != nullptr) prefetch(scales_.data, row * scales_.stride);
     if (zeros_.data != nullptr) prefetch(zeros_.data, row * zeros_.stride);
   }

@@ -19,10 +19,12 @@ struct RowsToStage {
   const Matrix* table;
   int64_t col;
   int64_t cols;
-  const int64_t* rows;
+  const int64_t* rows;   // kStagedRowsAhead more follow, whose codes are only prefetched
   const float* weights;  // for each row, or null
   int64_t count;
 };
+
+constexpr int64_t kStagedRowsAhead = 32;
 
 // Each group is whole steps of 32 columns, or the row.
 struct StagedRows {
@@ -75,8 +77,10 @@ LOWBIT_INLINE void stage_elements(const RowsToStage& given, const StagedRows& st
   const StagedRows to = staged;
   Matrix table = *own.table;
   table.format.bits = bits;
+  const RowPrefetcher prefetcher(table);
 #pragma GCC unroll 1
   for (int64_t i = 0; i < own.count; ++i) {
+    prefetcher.fetch_data(own.rows[i + kStagedRowsAhead] * table.data.stride);
     unpack(Codec(table, own.rows[i]), to.elements + i * to.stride);
   }
 }

@@ -57,7 +57,7 @@ void sum_staged(const BagRun& run) {
             sum_pass<steps>(staging, first - staged_first, end - first, col,
                             /*adds=*/first > run.starts[bag], run.out + bag * run.out_stride,
                             [&](int64_t i) {
-                              if (col == 0) prefetcher.fetch(coming[i]);
+                              if (col == 0) prefetcher.fetch_params(coming[i]);
                             });
           });
       first = end;

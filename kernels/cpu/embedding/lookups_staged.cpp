@@ -31,7 +31,7 @@ int64_t write_rows(const Lookup& lookup, const TableBinding& feature, int64_t pl
     staging.stage(rows, nullptr, count);
     const int64_t pitch = staging.pitch();
     for (int64_t i = 0; i < count; ++i) {
-      prefetcher.fetch(rows[i + kRowsAhead]);
+      prefetcher.fetch_params(rows[i + kRowsAhead]);
       const uint8_t* const from = staging.elements_at(i, 0);
       uint8_t* const to = out.row(place + i);
 #pragma GCC unroll 1

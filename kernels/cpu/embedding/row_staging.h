@@ -6,6 +6,10 @@
 
 namespace lowbit::LOWBIT_ISA {
 
+// A stager prefetches codes, and the loop that uses staged rows prefetches parameters, so that
+// memory is busy during both.
+static_assert(kStagedRowsAhead <= kRowsAhead);
+
 LOWBIT_INLINE bool can_stage(const Matrix& table, const RowStager& stager) {
   return stager.stage != nullptr && (table.groups == 1 || table.group_cols % kStepCols == 0);
 }
@@ -30,9 +34,7 @@ LOWBIT_INLINE auto with_staged_elements(StagedElements elements, Visit visit) {
 template <StagedElements Elements>
 class RowStaging {
  public:
-  // Rows are prefetched this far ahead while staged ones are used, since staging has no arithmetic
-  // to hide a miss behind.
-  static constexpr int64_t kMostRows = kRowsAhead;
+  static constexpr int64_t kMostRows = 48;
   static constexpr int64_t kElementBytes = Elements == StagedElements::kHalves ? 2 : 1;
 
   LOWBIT_INLINE RowStaging(const Matrix& table, int64_t col, int64_t cols)
