@@ -6,6 +6,7 @@ list(JOIN version_parts "." version)
 project(lowbit VERSION ${version} LANGUAGES C CXX)
 
 option(LOWBIT_TESTS "Build the tests (needs GoogleTest and Catch2)" OFF)
+option(LOWBIT_PLATFORM_TESTS "Build only the tests that suit any system" OFF)
 option(LOWBIT_EXAMPLES "Build the examples" OFF)
 option(LOWBIT_ASSERTIONS "Check the kernels' preconditions, and abort if one fails" ${LOWBIT_TESTS})
 option(LOWBIT_WERROR "Treat warnings as errors" OFF)
@@ -26,8 +27,9 @@ option(LOWBIT_CHECKPOINT "Build the library that opens checkpoints, if nlohmann_
   ${PROJECT_IS_TOP_LEVEL})
 option(LOWBIT_FEW_READERS "For checks: compile GPU kernels for one format of each kind" OFF)
 option(LOWBIT_GPU_CHECK "Build the programs that check and time a real GPU" OFF)
+set(LOWBIT_FORMATS "" CACHE STRING "For a small build, only these formats, such as int4;q4_0")
 set(LOWBIT_WITHOUT_ISAS "" CACHE STRING
-  "Leave out these, of avx_vnni, avx512, avx512_vnni, avx512_bf16, amx, dotprod and i8mm")
+  "Leave out these, of avx2, avx_vnni, avx512, avx512_vnni, avx512_bf16, amx, dotprod and i8mm")
 set(LOWBIT_SIMDE_ROOT "" CACHE PATH "An installed SIMDe; with it the tests can emulate AVX-512")
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml, to build its custom operations against")
 set(LOWBIT_GGML_SOURCE "" CACHE PATH "The ggml folder of a llama.cpp, to build the plug-in against")
@@ -84,6 +86,7 @@ lowbit_add_objects(lowbit_baseline
   src/platform/cpu.cpp
   src/platform/isas.cpp
   src/platform/module.cpp
+  src/platform/system_$<IF:$<PLATFORM_ID:Windows>,windows,posix>.cpp
   src/platform/thread_pool.cpp
   src/platform/usable_cpus.cpp
   src/registry/cpu_lists.cpp
@@ -98,6 +101,7 @@ lowbit_add_objects(lowbit_baseline
   src/text.cpp)
 # A refusal is thrown and caught inside the library, even where the host's build turns that off.
 target_compile_options(lowbit_baseline PRIVATE -fexceptions)
+target_compile_definitions(lowbit_baseline PRIVATE $<$<PLATFORM_ID:Windows>:LOWBIT_EXPORTS>)
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
 # Forced inlining is for speed, and for code that is built with an instruction set's flags. The
@@ -137,6 +141,8 @@ endif()
 if(LOWBIT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+elseif(LOWBIT_PLATFORM_TESTS)
+  add_subdirectory(tests/platforms)
 endif()
 if(LOWBIT_GPU_CHECK)
   add_subdirectory(tests/gpu)

@@ -14,9 +14,16 @@ target_compile_options(lowbit_options INTERFACE
 # Whatever the build type. A library that promises never to abort has no assertions unless asked.
 target_compile_options(lowbit_options INTERFACE $<IF:$<BOOL:${LOWBIT_ASSERTIONS}>,-UNDEBUG,-DNDEBUG>)
 
+if(LOWBIT_FORMATS)
+  list(JOIN LOWBIT_FORMATS "\",\"" built_formats)
+  target_compile_definitions(lowbit_options INTERFACE LOWBIT_FORMATS="${built_formats}")
+endif()
+
 function(lowbit_add_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE lowbit_options)
+  # So that the linker can drop each function that is not used.
+  target_compile_options(${name} PRIVATE -ffunction-sections -fdata-sections)
   set_target_properties(${name} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()

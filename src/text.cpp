@@ -3,10 +3,12 @@
 #include <cstdio>
 #include <memory>
 
+#include "src/platform/system.h"
+
 namespace lowbit {
 
 std::optional<std::string> read_file(const char* path, size_t limit) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "rbe"), std::fclose);
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(open_to_read(path), std::fclose);
   if (file == nullptr) return std::nullopt;
   std::string text;
   char part[4096];

@@ -72,17 +72,8 @@ endif()
 find_package(Catch2 REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# The ABI tests do not link the library: they reach it through dlopen, as a stranger would.
-add_executable(abi_tests
-  abi/exec_test.cpp
-  abi/format_test.cpp
-  abi/tables_test.cpp
-  abi/refusal_test.cpp)
-target_compile_definitions(abi_tests PRIVATE LOWBIT_LIBRARY_PATH="$<TARGET_FILE:lowbit>")
-target_link_libraries(abi_tests PRIVATE lowbit_options Catch2::Catch2WithMain ${CMAKE_DL_LIBS})
-add_dependencies(abi_tests lowbit)
-add_test(NAME abi COMMAND abi_tests)
-target_compile_options(abi_tests PRIVATE -O0)
+add_subdirectory(abi)
+add_subdirectory(platforms)
 
 # The Python tests compile these as a user would. This target tells clang-tidy how to read them.
 if(TARGET lowbit_executorch_static)

@@ -32,7 +32,9 @@
 #define LOWBIT_VERSION_MINOR 1
 #define LOWBIT_VERSION_PATCH 0
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(LOWBIT_EXPORTS) /* only while lowbit itself is compiled */
+#define LOWBIT_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define LOWBIT_API __attribute__((visibility("default")))
 #else
 #define LOWBIT_API

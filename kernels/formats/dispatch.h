@@ -1,6 +1,7 @@
 // From a format to its scalar codec. This is the one list of the scalar codecs.
 #pragma once
 
+#include "kernels/formats/built.h"
 #include "kernels/formats/codecs/deepspeed.h"
 #include "kernels/formats/codecs/executorch.h"
 #include "kernels/formats/codecs/fbgemm.h"
@@ -24,16 +25,36 @@ struct CodecTag {
 template <class Visit>
 LOWBIT_VISITING decltype(auto) with_source_codec(const Format& format, Visit visit) {
   switch (format.layout) {
-    case Layout::kInt: return visit(CodecTag<IntCodec>{});
-    case Layout::kTorchao: return visit(CodecTag<TorchaoCodec>{});
-    case Layout::kFbgemm: return visit(CodecTag<FbgemmCodec>{});
-    case Layout::kDeepspeed: return visit(CodecTag<DeepspeedCodec>{});
-    case Layout::kMx4: return visit(CodecTag<Mx4Codec>{});
-    case Layout::kFp8: return visit(CodecTag<Fp8Codec>{});
-    case Layout::kExecutorch: return visit(CodecTag<ExecutorchCodec>{});
-    case Layout::kOcp: return visit(CodecTag<OcpCodec>{});
-    case Layout::kGguf: return visit(CodecTag<GgufCodec>{});
-    case Layout::kNf4: return visit(CodecTag<Nf4Codec>{});
+    case Layout::kInt:
+      if constexpr (kHasLayout<Layout::kInt>) return visit(CodecTag<IntCodec>{});
+      break;
+    case Layout::kTorchao:
+      if constexpr (kHasLayout<Layout::kTorchao>) return visit(CodecTag<TorchaoCodec>{});
+      break;
+    case Layout::kFbgemm:
+      if constexpr (kHasLayout<Layout::kFbgemm>) return visit(CodecTag<FbgemmCodec>{});
+      break;
+    case Layout::kDeepspeed:
+      if constexpr (kHasLayout<Layout::kDeepspeed>) return visit(CodecTag<DeepspeedCodec>{});
+      break;
+    case Layout::kMx4:
+      if constexpr (kHasLayout<Layout::kMx4>) return visit(CodecTag<Mx4Codec>{});
+      break;
+    case Layout::kFp8:
+      if constexpr (kHasLayout<Layout::kFp8>) return visit(CodecTag<Fp8Codec>{});
+      break;
+    case Layout::kExecutorch:
+      if constexpr (kHasLayout<Layout::kExecutorch>) return visit(CodecTag<ExecutorchCodec>{});
+      break;
+    case Layout::kOcp:
+      if constexpr (kHasLayout<Layout::kOcp>) return visit(CodecTag<OcpCodec>{});
+      break;
+    case Layout::kGguf:
+      if constexpr (kHasLayout<Layout::kGguf>) return visit(CodecTag<GgufCodec>{});
+      break;
+    case Layout::kNf4:
+      if constexpr (kHasLayout<Layout::kNf4>) return visit(CodecTag<Nf4Codec>{});
+      break;
   }
   LOWBIT_UNREACHABLE();
 }

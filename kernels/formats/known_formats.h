@@ -1,9 +1,9 @@
 // From a format's traits to the same traits as compile-time constants, for the CPU's inner loops.
-// Each function instantiates its visitor only for what the table of schemes has.
+// Each function instantiates its visitor only for the formats that are built.
 #pragma once
 
 #include "kernels/formats/affine.h"
-#include "kernels/formats/schemes.h"
+#include "kernels/formats/built.h"
 
 namespace lowbit {
 
@@ -24,7 +24,8 @@ LOWBIT_HOST_INLINE Result with_block_format(const Format& format, Visit visit) {
   if constexpr (Row == kSchemeCount) {
     LOWBIT_UNREACHABLE();
   } else {
-    if constexpr (has_blocks(kSchemes[Row].defaults)) {
+    constexpr const SchemeRow& kRow = kSchemes[Row];
+    if constexpr (has_blocks(kRow.defaults) && is_built(kRow, kRow.defaults.bits)) {
       if (format.scheme == KnownFormat<Row>::kFormat.scheme) return visit(KnownFormat<Row>(format));
     }
     return with_block_format<Result, Row + 1>(format, visit);
@@ -47,8 +48,10 @@ struct KnownCoding {
 
 template <Scales ScaleKind, Offsets OffsetKind, class Visit>
 LOWBIT_HOST_INLINE void with_known_dtype(const Format& format, Visit visit) {
-  constexpr bool kIsUsed = any_scheme(
-      [](const Format& row) { return row.scales == ScaleKind && row.offsets == OffsetKind; });
+  constexpr bool kIsUsed = any_built([](const Format& row) {
+    const bool may_lack_zeros = ScaleKind == Scales::kFloat && OffsetKind == Offsets::kNone;
+    return row.scales == ScaleKind && (row.offsets == OffsetKind || may_lack_zeros);
+  });
   if constexpr (!kIsUsed) {
     LOWBIT_UNREACHABLE();
   } else if constexpr (ScaleKind == Scales::kFloat || ScaleKind == Scales::kReciprocal) {

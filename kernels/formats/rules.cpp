@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/formats/built.h"
 #include "kernels/formats/codecs/fbgemm.h"
 
 namespace lowbit {
@@ -38,6 +39,13 @@ constexpr bool breaks_block_rules(const Format& format) {
          described_bytes(format) != format.block.bytes || (has_levels(format) && format.bits != 4);
 }
 static_assert(!any_scheme(breaks_block_rules));
+
+constexpr bool is_a_format(const char* name) {
+  return any_width_of_any_scheme(
+      [=](const SchemeRow& row, int bits) { return is_name_of(name, row, bits); });
+}
+static_assert(kHasAllFormats || std::ranges::all_of(kBuiltNames, is_a_format),
+              "LOWBIT_FORMATS has a name that is no format's");
 
 const char* why_not_whole_groups(const Format& format, int64_t cols) {
   if (format.group > 0 && cols % format.group != 0) return "the group size must divide the columns";

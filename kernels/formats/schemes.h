@@ -235,7 +235,7 @@ LOWBIT_HOST_INLINE constexpr const SchemeRow& scheme_row(Scheme scheme) {
   return kSchemes[int(scheme) - 1];
 }
 
-// Whether any scheme's defaults satisfy a predicate. Kernels use it to compile only what is needed.
+// Whether any scheme's defaults satisfy a predicate.
 template <class Predicate>
 consteval bool any_scheme(Predicate predicate) {
   for (const SchemeRow& row : kSchemes) {  // NOLINT(*-use-anyofallof): <algorithm> is slow to read

@@ -6,7 +6,7 @@
 // the scales come after. Anything else is multiplied in f32.
 //
 // oneDNN allocates, and so does this kernel. It is never offered a call that forbids that.
-#include <cstdlib>
+#include <new>
 
 #include "kernels/cpu/codecs/chunk_codec.h"
 #include "kernels/cpu/matmul/driver.h"
@@ -121,14 +121,15 @@ bool multiply_item(const MatmulProblem& p, const uint8_t* workspace, int64_t top
 int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
   const int64_t sum_count = min(kMostM, p.m()) * kItemRows;
   const int64_t bytes = (sum_count + min(kItemRows, p.n()) * p.k()) * int64_t{sizeof(float)};
-  auto* sums = static_cast<float*>(std::aligned_alloc(kCacheLine, round_up(bytes, kCacheLine)));
+  auto* sums =
+      static_cast<float*>(operator new (bytes, std::align_val_t{kCacheLine}, std::nothrow));
   int64_t item = begin;
   while (sums != nullptr && item < end &&
          multiply_item(p, workspace, item * kItemRows, sums,
                        reinterpret_cast<uint8_t*>(sums + sum_count))) {
     ++item;
   }
-  std::free(sums);
+  operator delete (sums, std::align_val_t{kCacheLine});
   return item == end ? kNoFault : item * kItemRows;
 }
 

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdlib>
 #include <memory>
@@ -8,6 +6,7 @@
 #include "src/api/boundary.h"
 #include "src/api/handles.h"
 #include "src/platform/cpu.h"
+#include "src/platform/system.h"
 #include "src/platform/usable_cpus.h"
 #include "src/registry/cpu_lists.h"
 #include "src/text.h"
@@ -16,13 +15,6 @@ namespace lowbit {
 namespace {
 
 constexpr int kMostThreads = 1024;
-
-// A variable can name code to load, so a privileged program must not take it from its user.
-const char* environment(const char* variable) {
-  const bool is_privileged = getuid() != geteuid() || getgid() != getegid();
-  const char* value = is_privileged ? nullptr : std::getenv(variable);
-  return value != nullptr ? value : "";
-}
 
 const char* or_environment(const char* given, const char* variable) {
   return given != nullptr ? given : environment(variable);

@@ -1,5 +1,5 @@
 // The entry points for a device's memory and streams.
-#include <cstdlib>
+#include <new>
 
 #include "src/api/boundary.h"
 #include "src/api/handles.h"
@@ -30,8 +30,7 @@ uint64_t allocation_size(uint64_t bytes) {
 }
 
 void* allocate_on_cpu(uint64_t bytes) {
-  void* memory =
-      std::aligned_alloc(kAlignment, round_up(int64_t(allocation_size(bytes)), kAlignment));
+  void* memory = operator new (allocation_size(bytes), std::align_val_t{kAlignment}, std::nothrow);
   if (memory == nullptr) fail_to_allocate(bytes);
   return memory;
 }
@@ -59,7 +58,7 @@ lowbit_status lowbit_alloc(const lowbit_context* context, uint64_t bytes, void**
 void lowbit_free(const lowbit_context* context, void* memory) {
   if (context == nullptr || memory == nullptr) return;
   if (context->gpu != nullptr) return context->gpu->free(memory);
-  std::free(memory);
+  operator delete (memory, std::align_val_t{kAlignment});
 }
 
 lowbit_status lowbit_alloc_async(const lowbit_context* context, uint64_t bytes, void* stream,

@@ -2,6 +2,7 @@
 
 #include <iterator>
 
+#include "kernels/formats/built.h"
 #include "src/failure.h"
 
 namespace lowbit {
@@ -41,6 +42,13 @@ const char* why_not_value(const SchemeRow& row, Key key, int64_t value) {
     case Key::kSwizzled: return unless(value == 1 || value == 2, "lowbit.h has no such constant");
   }
   LOWBIT_UNREACHABLE();
+}
+
+[[noreturn]] void fail_as_left_out(const SchemeRow& row, int bits) {
+  std::string built;
+  for (const char* name : kBuiltNames) built += (built.empty() ? "" : ", ") + std::string(name);
+  fail(LOWBIT_UNSUPPORTED, "this build leaves out %s%s; it has %s", row.name,
+       row.has_width_in_name ? std::to_string(bits).c_str() : "", built.c_str());
 }
 
 }  // namespace
@@ -93,6 +101,7 @@ Format resolve(const lowbit_format_desc& desc) {
   if (full.is_signed == LOWBIT_NO && full.bits != 8) {
     fail(LOWBIT_INVALID_ARGUMENT, "%s cannot have signed=no: only 8 bits can", row.name);
   }
+  if (!is_built(row, full.bits)) fail_as_left_out(row, full.bits);
   Format format = row.defaults;
   format.bits = full.bits;
   format.group = full.group_size;

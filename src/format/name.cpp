@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/formats/built.h"
 #include "src/failure.h"
 #include "src/format/descriptor.h"
 
@@ -155,6 +156,7 @@ const char* known_format(int64_t index) {
                                               "int5", "int6", "int7", "int8"};
   static_assert(kSchemes[0].has_width_in_name);
   if (index < 0) return nullptr;
+  if (!kHasAllFormats) return index < std::ssize(kBuiltNames) ? kBuiltNames[index] : nullptr;
   if (index < std::ssize(kIntNames)) return kIntNames[index];
   const int64_t row = index - std::ssize(kIntNames) + 1;
   return row < kSchemeCount ? kSchemes[row].name : nullptr;

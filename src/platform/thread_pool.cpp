@@ -1,11 +1,7 @@
 #include "src/platform/thread_pool.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -13,6 +9,7 @@
 #include <vector>
 
 #include "src/failure.h"
+#include "src/platform/system.h"
 #include "src/platform/usable_cpus.h"
 
 namespace lowbit {
@@ -33,21 +30,6 @@ bool spin_until(Ready ready) {
   return true;
 }
 
-// The new thread takes only the signals that it causes itself, and a profiler's. The host's
-// handlers were not written for it. Gives an errno.
-int start_thread(pthread_t& thread, void* (*body)(void*), void* argument) {
-  sigset_t blocked;
-  sigset_t before;
-  sigfillset(&blocked);
-  for (const int own : {SIGBUS, SIGFPE, SIGILL, SIGPROF, SIGSEGV, SIGSYS, SIGTRAP}) {
-    sigdelset(&blocked, own);
-  }
-  pthread_sigmask(SIG_BLOCK, &blocked, &before);
-  const int failure = pthread_create(&thread, nullptr, body, argument);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return failure;
-}
-
 }  // namespace
 
 // Tasks are claimed, not assigned. So the caller never waits for a worker to wake: it takes that
@@ -57,14 +39,14 @@ class ThreadPool::Crew {
   explicit Crew(int workers) {
     threads_.reserve(workers);
     for (int i = 0; i < workers; ++i) {
-      pthread_t thread;
-      if (const int failure = start_thread(thread, work_for, this)) {
+      threads_.push_back({.body = work_for, .argument = this});
+      if (const int failure = start_thread(threads_.back())) {
+        threads_.pop_back();
         stop();
         fail(LOWBIT_OUT_OF_MEMORY, "thread %d of %d could not be started: %s", i + 2, workers + 1,
              std::strerror(failure));
       }
-      threads_.push_back(thread);
-      free_from_openmp_binding(thread);
+      free_from_openmp_binding(threads_.back());
     }
   }
 
@@ -82,7 +64,7 @@ class ThreadPool::Crew {
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
 
-  bool is_in_this_process() const { return process_ == getpid(); }
+  bool is_in_this_process() const { return process_ == process_id(); }
 
   // Other threads may still be asking it which process it is in, so it stays until this one goes.
   void succeed(Crew* parents) { parents_.reset(parents); }
@@ -134,13 +116,7 @@ class ThreadPool::Crew {
     return left - 1;
   }
 
-  static void* work_for(void* crew) {
-#ifdef __linux__
-    pthread_setname_np(pthread_self(), "lowbit");
-#endif
-    static_cast<Crew*>(crew)->work();
-    return nullptr;
-  }
+  static void work_for(void* crew) { static_cast<Crew*>(crew)->work(); }
 
   void work() {
     while (!stopping_) {
@@ -155,11 +131,11 @@ class ThreadPool::Crew {
   void stop() {
     stopping_ = true;
     wake(work_arrived_);
-    for (const pthread_t thread : threads_) pthread_join(thread, nullptr);
+    for (const Thread& thread : threads_) join_thread(thread);
   }
 
-  const pid_t process_ = getpid();
-  std::vector<pthread_t> threads_;
+  const int64_t process_ = process_id();
+  std::vector<Thread> threads_;
   std::mutex mutex_;
   Signal work_arrived_;
   Signal work_ended_;

@@ -1,8 +1,13 @@
 #include "src/platform/usable_cpus.h"
 
+#ifdef __linux__
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sched.h>
+#endif
 
+#include <algorithm>
+#include <bit>
 #include <climits>
 #include <cstdlib>
 #include <thread>
@@ -124,15 +129,22 @@ int cgroup_cpus(const std::string& root) {
   return cpus;
 }
 
-void free_from_openmp_binding([[maybe_unused]] pthread_t thread) {
-#ifdef __linux__
+void free_from_openmp_binding([[maybe_unused]] const Thread& thread) {
+#if defined(__linux__) && !defined(__ANDROID__)  // whose C library cannot bind another thread
   CpuSet places = {};
   if (is_openmp_binding() && add_openmp_places(places)) {
-    pthread_setaffinity_np(thread, sizeof places.bits, places.bits);
+    pthread_setaffinity_np(std::bit_cast<pthread_t>(thread.handle), sizeof places.bits,
+                           places.bits);
   }
 #endif
 }
 
-int usable_cpus() { return std::min(allowed_cpus(), cgroup_cpus()); }
+int usable_cpus() {
+#ifdef __linux__
+  return std::min(allowed_cpus(), cgroup_cpus());
+#else
+  return allowed_cpus();
+#endif
+}
 
 }  // namespace lowbit

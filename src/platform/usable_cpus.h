@@ -1,9 +1,9 @@
 // How many threads are worth starting.
 #pragma once
 
-#include <pthread.h>
-
 #include <string>
+
+#include "src/platform/system.h"
 
 namespace lowbit {
 
@@ -12,7 +12,7 @@ namespace lowbit {
 int usable_cpus();
 
 // A new thread inherits its maker's binding. This lets it run on all of OpenMP's places.
-void free_from_openmp_binding(pthread_t thread);
+void free_from_openmp_binding(const Thread& thread);
 
 // The tightest ration of any cgroup around this process, v1 or v2, in CPUs and rounded up. INT_MAX
 // if there is none. /proc and /sys are looked for under `root`.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/drivers/calibrated/factor.h"
+#include "kernels/formats/built.h"
 #include "kernels/formats/rules.h"
 #include "src/format/geometry.h"
 #include "src/text.h"
@@ -10,13 +11,20 @@
 namespace lowbit::selftest {
 namespace {
 
-// At least one format of every scheme.
+bool is_built(const char* name) {
+  return any_width_of_any_scheme([=](const SchemeRow& row, int bits) {
+    return is_name_of(name, row, bits) && is_built(row, bits);
+  });
+}
+
+// At least one format of every scheme that is built.
 std::vector<std::string> format_names() {
   std::vector<std::string> names;
   for (const SchemeRow& row : kSchemes) {
     std::string_view examples = *row.examples != '\0' ? row.examples : row.name;
     while (!examples.empty()) names.emplace_back(take(examples, ' '));
   }
+  std::erase_if(names, [](const std::string& name) { return !is_built(name.c_str()); });
   return names;
 }
 
@@ -102,9 +110,10 @@ Call dequantize(Trial& trial, const Packed& tensor, const Shape& shape) {
   };
 }
 
-Call convert(Trial& trial, const Packed& tensor, const Shape& shape) {
+Call convert(Trial& trial, const Packed& tensor, const Format& format, const Shape& shape) {
+  const char* roomy = "int8:group=32,zeros=yes,scale=f32";
   const Packed out =
-      trial.packed(parse_format("int8:group=32,zeros=yes,scale=f32"), shape.rows, shape.cols);
+      trial.packed(is_built(roomy) ? parse_format(roomy) : format, shape.rows, shape.cols);
   return [=](Side& side, lowbit_error* error) {
     auto args = args_on<lowbit_convert_args>(side);
     args.tensor = side(tensor);
@@ -154,7 +163,10 @@ Call embedding(Trial& trial, const Packed& table, const Shape& shape, bool stays
 // With few features, the bags are long.
 Call embedding_bag(Trial& trial, const Packed& table, const Shape& shape) {
   constexpr int64_t kBatch = 3;
-  const Packed narrow = trial.random(parse_format("fbgemm"), shape.rows, 24);
+  const bool has_narrow = is_built("fbgemm");
+  const int64_t narrow_cols = has_narrow ? 24 : shape.cols;
+  const Packed narrow =
+      has_narrow ? trial.random(parse_format("fbgemm"), shape.rows, narrow_cols) : table;
   const int64_t count = 1 + min<int64_t>(shape.m, 17);
   std::vector<int64_t> starts = {0};
   for (int64_t bag = 0; bag < count * kBatch; ++bag)
@@ -162,7 +174,7 @@ Call embedding_bag(Trial& trial, const Packed& table, const Shape& shape) {
   const Plain offsets = trial.list(DType::kI64, starts);
   const Plain indices = trial.list(DType::kI32, some_rows(starts.back(), shape.rows, true));
   const Plain weights = trial.random(shape.dtype, 1, indices.cols);
-  const Plain out = trial.plain(DType::kF32, kBatch, shape.cols + (count - 1) * 24);
+  const Plain out = trial.plain(DType::kF32, kBatch, shape.cols + (count - 1) * narrow_cols);
   trial.allow(out, shape.m == 1 ? 1e-4F : 1e-5F);
   return [=](Side& side, lowbit_error* error) {
     std::vector<lowbit_feature> features(count, {side(narrow), {}, 0, 0, 0});
@@ -240,7 +252,7 @@ Call grouped_matmul(Trial& trial, const Packed& stacked, const Shape& shape, boo
 
 // Empty if the operation has no such variant, or none for this format.
 Call call_for(std::string_view operation, Trial& trial, const Format& format, const Shape& shape,
-              int variant) {
+              int variant, bool is_first_format) {
   const bool moves_rows = operation == "update" || operation == "packed_embedding";
   if (variant >= (operation == "matmul"           ? 3
                   : operation == "grouped_matmul" ? 2
@@ -252,12 +264,12 @@ Call call_for(std::string_view operation, Trial& trial, const Format& format, co
   if (operation == "calibrated" || operation == "factor") {
     // The reference is slow, so these take a few rows and columns of the first shape.
     const Shape small = {0, 4, 256, shape.dtype, shape.skew};
-    const bool is_wanted = operation == "calibrated" ? &shape == kShapes : format.bits == 1;
+    const bool is_wanted = operation == "calibrated" ? &shape == kShapes : is_first_format;
     return is_wanted ? calibrated(trial, small, operation == "factor" ? nullptr : &format) : Call{};
   }
   const Packed tensor = trial.random(format, shape.rows, shape.cols);
   if (operation == "dequantize") return dequantize(trial, tensor, shape);
-  if (operation == "convert") return convert(trial, tensor, shape);
+  if (operation == "convert") return convert(trial, tensor, format, shape);
   if (operation == "embedding_bag") return embedding_bag(trial, tensor, shape);
   if (operation == "prepack") return prepack(trial, tensor, shape);
   if (operation == "matmul") return matmul(trial, tensor, shape, variant);
@@ -270,14 +282,16 @@ Call call_for(std::string_view operation, Trial& trial, const Format& format, co
 int64_t check_kernel(lowbit_context* context, lowbit_context* reference, const char* kernel) {
   const std::string_view operation(kernel, std::strcspn(kernel, "."));
   int64_t cases = 0;
-  for (const std::string& name : format_names()) {
+  const std::vector<std::string> names = format_names();
+  for (const std::string& name : names) {
     const Format format = parse_format(name.c_str());
     for (const Shape& shape : kShapes) {
       if (why_not_shape(format, shape.rows, shape.cols) != nullptr) continue;
       for (int variant = 0; variant < 3; ++variant) {
         try {
           Trial trial(reference, shape.skew);
-          const Call call = call_for(operation, trial, format, shape, variant);
+          const Call call =
+              call_for(operation, trial, format, shape, variant, name == names.front());
           if (call && trial.compare(context, kernel, call)) ++cases;
         } catch (const Failure& failure) {
           fail(failure.status, "%s, on %s [%lld, %lld]: %.300s", kernel, name.c_str(),

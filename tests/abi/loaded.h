@@ -1,8 +1,12 @@
-// The library's functions, found with dlsym. In namespace `support` they hide the header's
+// The library's functions, found by name. In namespace `support` they hide the header's
 // declarations, which nothing here links to.
 #pragma once
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <dlfcn.h>
+#endif
 
 #include <cstdio>
 #include <cstdlib>
@@ -12,10 +16,15 @@
 namespace support {
 
 inline void* find_function(const char* name) {
+#ifdef _WIN32
+  static const HMODULE library = LoadLibraryA(LOWBIT_LIBRARY_PATH);
+  auto* function = reinterpret_cast<void*>(GetProcAddress(library, name));
+#else
   static void* const library = dlopen(LOWBIT_LIBRARY_PATH, RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, name) : nullptr;
+#endif
   if (function == nullptr) {
-    std::fprintf(stderr, "cannot load %s: %s\n", name, dlerror());
+    std::fprintf(stderr, "cannot load %s from %s\n", name, LOWBIT_LIBRARY_PATH);
     std::abort();
   }
   return function;

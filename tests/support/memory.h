@@ -1,8 +1,12 @@
 // Buffers that notice a stray access.
 #pragma once
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 
 #include <algorithm>
 #include <cstdint>
@@ -11,6 +15,27 @@
 #include <vector>
 
 namespace support {
+
+#ifdef _WIN32
+inline int64_t page_bytes() { return 4096; }
+
+inline std::shared_ptr<uint8_t> pages_before_a_guard(size_t bytes) {
+  void* start = VirtualAlloc(nullptr, bytes + page_bytes(), MEM_RESERVE, PAGE_NOACCESS);
+  if (start == nullptr || VirtualAlloc(start, bytes, MEM_COMMIT, PAGE_READWRITE) == nullptr)
+    throw std::bad_alloc();
+  return {static_cast<uint8_t*>(start), [](uint8_t* p) { VirtualFree(p, 0, MEM_RELEASE); }};
+}
+#else
+inline int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
+
+inline std::shared_ptr<uint8_t> pages_before_a_guard(size_t bytes) {
+  const size_t mapped = bytes + page_bytes();
+  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  mprotect(static_cast<uint8_t*>(start) + bytes, page_bytes(), PROT_NONE);
+  return {static_cast<uint8_t*>(start), [mapped](uint8_t* p) { munmap(p, mapped); }};
+}
+#endif
 
 struct Placement {
   int64_t gap = 0;    // bytes between rows
@@ -24,13 +49,8 @@ class Rows {
 
   Rows(int64_t rows, int64_t row_bytes, Placement placement = {})
       : rows_(rows), row_bytes_(row_bytes), stride_(row_bytes + placement.gap) {
-    const int64_t page = sysconf(_SC_PAGESIZE);
-    usable_ = (bytes() + placement.shift + 64 + page - 1) / page * page;
-    const size_t mapped = usable_ + page;
-    void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) throw std::bad_alloc();
-    mapping_.reset(static_cast<uint8_t*>(start), [mapped](uint8_t* p) { munmap(p, mapped); });
-    mprotect(mapping_.get() + usable_, page, PROT_NONE);
+    usable_ = (bytes() + placement.shift + 64 + page_bytes() - 1) / page_bytes() * page_bytes();
+    mapping_ = pages_before_a_guard(usable_);
     std::fill_n(mapping_.get(), usable_, kUntouched);
     data_ = mapping_.get() + usable_ - placement.shift - bytes();
   }

@@ -200,7 +200,8 @@ int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int
   return for_each_block(p, begin, end, [&](const OutputBlock& block) {
     const float* x = reinterpret_cast<const float*>(workspace) + block.top_m * row_words(p);
     with_fp8_type(p.weights.format.elements, [&]<Elements Type>(Fp8Tag<Type>) {
-      if constexpr (Widening::kHasInfinity || !fp8_type(Type).has_infinity) {
+      if constexpr (kHasElements<Type> &&
+                    (Widening::kHasInfinity || !fp8_type(Type).has_infinity)) {
         if (!has_one_float_scale(p.weights))
           return multiply_block<Widening, Type, true>(p, x, block);
         multiply_block<Widening, Type, false>(p, x, block);

@@ -6,24 +6,30 @@
 
 #include <type_traits>
 
-#include "kernels/formats/basics.h"
+#include "kernels/formats/built.h"
 
 namespace lowbit {
 
 template <int Bits>
 using BitsTag = std::integral_constant<int, Bits>;
 
+template <int Bits, class Visit>
+LOWBIT_VISITING void visit_if_built(Visit& visit) {
+  if constexpr (kHasWidth<Bits>) return visit(BitsTag<Bits>{});
+  LOWBIT_UNREACHABLE();
+}
+
 template <class Visit>
 LOWBIT_VISITING void with_bits(int bits, Visit visit) {
   switch (bits) {  // NOLINT(*-missing-default-case)
-    case 1: return visit(BitsTag<1>{});
-    case 2: return visit(BitsTag<2>{});
-    case 3: return visit(BitsTag<3>{});
-    case 4: return visit(BitsTag<4>{});
-    case 5: return visit(BitsTag<5>{});
-    case 6: return visit(BitsTag<6>{});
-    case 7: return visit(BitsTag<7>{});
-    case 8: return visit(BitsTag<8>{});
+    case 1: return visit_if_built<1>(visit);
+    case 2: return visit_if_built<2>(visit);
+    case 3: return visit_if_built<3>(visit);
+    case 4: return visit_if_built<4>(visit);
+    case 5: return visit_if_built<5>(visit);
+    case 6: return visit_if_built<6>(visit);
+    case 7: return visit_if_built<7>(visit);
+    case 8: return visit_if_built<8>(visit);
   }
   LOWBIT_UNREACHABLE();
 }

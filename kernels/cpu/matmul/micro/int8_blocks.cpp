@@ -29,9 +29,10 @@ struct BlockFamily {
       });
     }
     assert(has_wide_groups(format));
-    if (format.bits == 2) visit(TileReader<2>{}, WideGroupPolicy<4>{});
-    if (format.bits == 4) visit(TileReader<4>{}, WideGroupPolicy<4>{});
-    if (format.bits == 8) visit(TileReader<8>{}, WideGroupPolicy<8>{});
+    with_bits(format.bits, [&]<int Bits>(BitsTag<Bits>) {
+      if constexpr (Bits == 2 || Bits == 4 || Bits == 8)
+        visit(TileReader<Bits>{}, WideGroupPolicy<max(Bits, 4)>{});
+    });
   }
 };
 

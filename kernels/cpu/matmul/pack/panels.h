@@ -50,9 +50,15 @@ LOWBIT_INLINE void with_tile_reader(const Format& format, Visit visit) {
     case Elements::kUniform:
     case Elements::kNf4:
       return with_bits(format.bits, [&]<int Bits>(BitsTag<Bits>) { visit(TileReader<Bits>{}); });
-    case Elements::kSigns: return visit(TileReader<1, Elements::kSigns>{});
-    case Elements::kE2m1: return visit(TileReader<4, Elements::kE2m1>{});
-    case Elements::kIq4: return visit(TileReader<4, Elements::kIq4>{});
+    case Elements::kSigns:
+      if constexpr (kHasWidth<1>) return visit(TileReader<1, Elements::kSigns>{});
+      break;
+    case Elements::kE2m1:
+      if constexpr (kHasElements<Elements::kE2m1>) return visit(TileReader<4, Elements::kE2m1>{});
+      break;
+    case Elements::kIq4:
+      if constexpr (kHasElements<Elements::kIq4>) return visit(TileReader<4, Elements::kIq4>{});
+      break;
     case Elements::kE4m3:
     case Elements::kE4m3Fnuz:
     case Elements::kE5m2: break;

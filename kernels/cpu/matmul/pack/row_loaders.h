@@ -154,14 +154,18 @@ LOWBIT_INLINE bool with_row_loader(const Matrix& weights, Visit visit) {
   if (has_blocks(format) && with_block_format<bool>(format, use_for_blocks)) return true;
   if (!has_contiguous_steps(format)) return false;
   const auto use_plain = [&]<int Parts>(std::integral_constant<int, Parts>) {
-    if (is_uniform && format.bits == 8) return use(type_identity<ByteLoader<Parts>>{});
-    if (is_uniform && format.bits == 4)
-      return use(type_identity<NibbleLoader<Elements::kUniform, Parts>>{});
-    // If an exponent lies after each group, only groups of one step are evenly spaced.
-    const bool is_even =
-        format.param_place != ParamPlace::kAfterGroup || weights.group_cols == kStepCols;
-    return format.elements == Elements::kE2m1 && is_even &&
-           use(type_identity<NibbleLoader<Elements::kE2m1, Parts>>{});
+    if constexpr (kHasWidth<8>) {
+      if (is_uniform && format.bits == 8) return use(type_identity<ByteLoader<Parts>>{});
+    }
+    if constexpr (kHasElements<Elements::kE2m1>) {
+      // If an exponent lies after each group, only groups of one step are evenly spaced.
+      const bool is_even =
+          format.param_place != ParamPlace::kAfterGroup || weights.group_cols == kStepCols;
+      if (format.elements == Elements::kE2m1 && is_even)
+        return use(type_identity<NibbleLoader<Elements::kE2m1, Parts>>{});
+    }
+    return is_uniform && format.bits == 4 &&
+           use(type_identity<NibbleLoader<Elements::kUniform, Parts>>{});
   };
   return has_half_steps(format) ? use_plain(std::integral_constant<int, 2>{})
                                 : use_plain(std::integral_constant<int, 1>{});
