@@ -162,6 +162,35 @@ TEST_P(EmbeddingBag, IsRightForLongBagsAndForManyShortOnes) {
   }
 }
 
+// Which loop sums a bag follows the lengths and weights of the others.
+TEST_P(EmbeddingBag, GivesABagTheSameBitsAmongAnyOthers) {
+  constexpr int64_t kCols = 224;
+  for (const char* format : {"fbgemm:bits=2", "fbgemm", "fbgemm:bits=8", "torchao:bits=3"}) {
+    const Quantized table = quantized(scalar, normal(LOWBIT_F32, 9, kCols), format);
+    const lowbit_feature feature = feature_of(table);
+    const auto sums_before = [&](int64_t last_length, float last_weight) {
+      const Bags bags({2, 1, 0, 5, 1, 2, 60, last_length}, 9, false, 1);
+      std::vector<int64_t> offsets = bags.offsets;
+      if (last_length == 0) offsets.resize(40, offsets.back());  // so that most bags are short
+      const Plain indices = index_list(bags.indices);
+      const Plain starts = index_list(offsets);
+      const Plain weights(LOWBIT_F32, 1, indices.cols);
+      for (int64_t i = 0; i < weights.cols; ++i)
+        weights.set(0, i, i < offsets[7] ? 1 / float(i + 3) : last_weight);
+      const Plain out(LOWBIT_F32, starts.cols - 1, kCols);
+      auto args = embedding_bag_args({&feature, 1}, indices, starts, out);
+      args.weights = weights.dense();
+      run(lowbit_embedding_bag, args);
+      std::vector<float> sums = out.values();
+      sums.resize(7 * kCols);
+      return sums;
+    };
+    const std::vector<float> among_short_bags = sums_before(0, 1);
+    EXPECT_EQ(sums_before(500, 1), among_short_bags) << format;
+    EXPECT_EQ(sums_before(3, 1e-20F), among_short_bags) << format;
+  }
+}
+
 TEST_P(EmbeddingBag, DoesNotOverflowOnTheLargestCodesAndScales) {
   const Quantized table("fbgemm:bits=8,params=front", 1, 64);
   std::fill_n(table.memory[0].data(), 68, 0xFF);

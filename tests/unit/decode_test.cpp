@@ -77,6 +77,29 @@ TEST_P(Embedding, GivesDequantizedRowsAndZerosForPrunedOnes) {
   });
 }
 
+// Short rows are staged many at a time, up to each index that is no row.
+TEST_P(Embedding, GivesDequantizedRowsFromALongList) {
+  std::vector<int64_t> rows(230);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = i == 101 ? -1 : i * i % 7;
+  const Plain indices = index_list(rows);
+  for (const char* format :
+       {"int1:group=32", "int3:group=64,zeros=yes", "int8", "torchao:bits=5", "torchao:bits=8",
+        "fbgemm:bits=2", "executorch:zeros=yes", "mx4", "fp8_e4m3:group=128", "mxfp8_e5m2"}) {
+    for (const int64_t cols : {32, 160, 512}) {
+      const Quantized table = quantized(scalar, normal(LOWBIT_F32, 7, cols), format);
+      const Plain all = dequantized(scalar, table);
+      const Plain expected(LOWBIT_F32, indices.cols, cols);
+      for (int64_t i = 0; i < indices.cols * cols; ++i) {
+        const int64_t row = rows[i / cols];
+        expected.set(i / cols, i % cols, row < 0 ? 0 : all.get(row, i % cols));
+      }
+      const Plain out(LOWBIT_F32, indices.cols, cols);
+      if (!run(lowbit_embedding, embedding_args(table, indices, out))) continue;
+      EXPECT_TRUE(same_values(out, expected)) << format << ", " << cols << " columns";
+    }
+  }
+}
+
 TEST_P(Embedding, NeverFollowsABadIndex) {
   for (const int64_t cols : {0, 32}) {
     const Quantized table("fbgemm", 4, cols);
