@@ -29,7 +29,7 @@ option(LOWBIT_FEW_READERS "For checks: compile GPU kernels for one format of eac
 option(LOWBIT_GPU_CHECK "Build the programs that check and time a real GPU" OFF)
 set(LOWBIT_FORMATS "" CACHE STRING "For a small build, only these formats, such as int4;q4_0")
 set(LOWBIT_WITHOUT_ISAS "" CACHE STRING
-  "Leave out these, of avx2, avx_vnni, avx512, avx512_vnni, avx512_bf16, amx, dotprod and i8mm")
+  "Leave out these, of avx_vnni, avx512, avx512_vnni, avx512_bf16, amx, dotprod and i8mm")
 set(LOWBIT_SIMDE_ROOT "" CACHE PATH "An installed SIMDe; with it the tests can emulate AVX-512")
 set(LOWBIT_GGML_ROOT "" CACHE PATH "An installed ggml, to build its custom operations against")
 set(LOWBIT_GGML_SOURCE "" CACHE PATH "The ggml folder of a llama.cpp, to build the plug-in against")

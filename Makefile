@@ -14,6 +14,7 @@ CUDA_TOOLS := build/cuda-tools
 UPSTREAM := build/upstream
 SIMDE := build/simde
 ARM_PYTHON := build/arm-python
+PLATFORM_TOOLS := build/platform-tools
 NEED := scripts/need-packages
 PYTEST := LOWBIT_SHIMS=build/dev/tests/simt $(VENV)/bin/python -m pytest
 HOSTS_WARNINGS := -W ignore::DeprecationWarning -W ignore::FutureWarning
@@ -38,7 +39,7 @@ STRICT := -DLOWBIT_WERROR=ON
 ASSERTIONS := OFF
 test large torch hosts differential gpu-inspect gpu-tables check-all: ASSERTIONS := ON
 
-.PHONY: demo test check-all large lint sanitize tsan fuzz arm arm-build isas differential torch hosts \
+.PHONY: demo test check-all large lint sanitize tsan fuzz arm arm-build isas platforms differential torch hosts \
   llama-plugin gpu gpu-check gpu-inspect gpu-tables \
   bench bench-headline bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama \
   bench-executorch bench-saved-models bench-calibration bench-programs figures fixtures freeze \
@@ -51,7 +52,7 @@ test: dev package
 	ctest --preset dev --parallel $$(nproc)
 	$(PYTEST)
 
-check-all: test large lint sanitize tsan isas gpu-inspect hosts differential
+check-all: test large lint sanitize tsan isas platforms gpu-inspect hosts differential
 
 large: dev package
 	$(PYTEST) -m large
@@ -170,6 +171,16 @@ isas: dev arm-build $(SIMDE)/installed
 	cmake --build --preset dev --target simde_tests simde_library static_tests
 	printf '%s\n' cortex-a53 bochs simde neoverse-n1 max qemu64 | xargs -n 1 -P $$(nproc) tests/isa/check
 	$(VENV)/bin/python bench/modelled.py
+
+$(PLATFORM_TOOLS)/installed: | tools
+	$(PYTHON) -m venv $(PLATFORM_TOOLS)
+	$(PLATFORM_TOOLS)/bin/pip install --quiet ziglang==0.17.1 auditwheel patchelf
+	touch $@
+
+PLATFORMS ?= small windows macos musl wheel
+platforms: test-tools $(PLATFORM_TOOLS)/installed
+	@$(NEED) wine wine64 musl llvm-22
+	for platform in $(PLATFORMS); do tests/platforms/check $$platform || exit; done
 
 # Needs only CMake, Ninja, g++ and nvcc or ROCm, and installs nothing. See docs/gpu-check.md.
 gpu-check:

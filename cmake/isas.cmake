@@ -106,12 +106,18 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
       COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure;-fno-tree-loop-distribute-patterns")
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  set(neon -march=armv8-a)
+  set(dotprod -march=armv8.2-a+dotprod)
+  if(LOWBIT_ZIG_TARGET)  # it names processors, and not architectures
+    set(neon -mcpu=baseline)
+    set(dotprod -mcpu=baseline+dotprod)
+  endif()
   lowbit_add_isa(neon neon DOT int8_dot.h SOURCES ${lowbit_isa_sources} ${lowbit_int8_sources}
-    FLAGS -march=armv8-a)
+    FLAGS ${neon})
   lowbit_add_isa(dotprod neon DOT dotprod.h SOURCES ${lowbit_int8_sources}
-    FLAGS -march=armv8.2-a+dotprod)
+    FLAGS ${dotprod})
   lowbit_add_isa(i8mm neon DOT dotprod.h SOURCES kernels/cpu/matmul/micro/i8mm.cpp
-    FLAGS -march=armv8.2-a+dotprod+i8mm)
+    FLAGS ${dotprod}+i8mm)
   # Here GCC schedules before it allots registers, which hoists a step's loads and spills them.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     set(microkernels ${lowbit_isa_sources} ${lowbit_int8_sources} kernels/cpu/matmul/micro/i8mm.cpp)

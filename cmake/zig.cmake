@@ -9,10 +9,12 @@ elseif(LOWBIT_ZIG_TARGET MATCHES macos)
   set(CMAKE_SYSTEM_NAME Darwin)
 else()
   set(CMAKE_SYSTEM_NAME Linux)
+  set(CMAKE_EXE_LINKER_FLAGS_INIT -dynamic)  # a static program cannot dlopen
 endif()
 
 execute_process(COMMAND python3 -c "import ziglang; print(ziglang.__path__[0], end='/zig')"
   OUTPUT_VARIABLE zig COMMAND_ERROR_IS_FATAL ANY)
 set(CMAKE_C_COMPILER ${zig} cc -target ${LOWBIT_ZIG_TARGET})
 set(CMAKE_CXX_COMPILER ${zig} c++ -target ${LOWBIT_ZIG_TARGET})
-set(CMAKE_CXX_FLAGS_INIT -g0)  # it adds debugging information unless it is told not to
+# Unless told not to, it adds debugging information, and UBSan wherever it does not optimize.
+set(CMAKE_CXX_FLAGS_INIT "-g0 -fno-sanitize=undefined")

@@ -135,7 +135,7 @@ def layer_row(layer: Array, format: str) -> Row:
     }
 
 
-def report(title: str, weights: Weights, row_for: Callable[[Array, str], Row]) -> None:
+def report(title: str, weights: Weights, row_for: Callable[[Array, str], Row]) -> list[Row]:
     print(f"\n{title}: {weights}", flush=True)
     rows, refusals = [], []
     for format in FORMATS:
@@ -151,6 +151,26 @@ def report(title: str, weights: Weights, row_for: Callable[[Array, str], Row]) -
     print(tabulate(rows, headers="keys", colalign=alignment, disable_numparse=True))
     for line in refusals:
         print(line)
+    return rows
+
+
+def number(row: Row, column: str) -> float:
+    return float(str(row[column]).rstrip("%"))
+
+
+def summarize(layer_rows: list[Row]) -> None:
+    print("\nWhat to take from this, for the linear layer:")
+    for most_bits in (3.5, 4.5, 8.5):
+        fitting = [row for row in layer_rows if number(row, "bits") <= most_bits]
+        if not fitting:
+            continue
+        best = min(fitting, key=lambda row: number(row, "error"))
+        print(
+            f"- Within {most_bits} bits, {best['format']} loses least: {best['error']},"
+            f" and {best['M=1 ms']} ms for one row of x."
+        )
+    print("- Each further bit about halves the error. For one row of x, time mostly follows size.")
+    print("- For a whole model, `lowbit quantize MODEL OUT/ --bits 5.5` chooses for each matrix.")
 
 
 def main() -> None:
@@ -164,7 +184,7 @@ def main() -> None:
     print(f"lowbit {lowbit.__version__} on {lowbit.get_num_threads()} threads.")
     print("Error is RMS, relative to the unquantized result. Bits are per weight, scales included.")
     report("Embedding table", table, table_row)
-    report("Linear layer", layer, layer_row)
+    summarize(report("Linear layer", layer, layer_row))
 
 
 if __name__ == "__main__":

@@ -20,25 +20,25 @@ extern const Kernel<PrepackProblem> kPrepackCopy;
 #define LOWBIT_INT8_RECORDS \
   LOWBIT_INT8_PANEL_RECORDS extern const Kernel<MatmulProblem> kMatmulI8Rows;
 
-#define LOWBIT_ISA_RECORDS                                    \
-  extern const Kernel<QuantizeProblem> kQuantize;             \
-  extern const Kernel<UpdateProblem> kUpdate;                 \
-  extern const Kernel<ConvertProblem> kConvert;               \
-  extern const Kernel<CalibratedProblem> kCalibrated;         \
-  extern const Kernel<FactorProblem> kFactor;                 \
-  extern const Kernel<DequantizeProblem> kDequantize;         \
-  extern const Kernel<EmbeddingProblem> kEmbedding;           \
-  extern const Kernel<EmbeddingBagProblem> kEmbeddingBag;     \
-  extern const Kernel<EmbeddingBagProblem> kEmbeddingBagBits; \
-  extern const Kernel<PackedEmbeddingProblem> kPackedTiles;   \
-  extern const Kernel<MatmulProblem> kMatmulI8Columns;        \
-  extern const Kernel<MatmulProblem> kMatmulF32Narrow;        \
-  extern const Kernel<MatmulProblem> kMatmulF32Tiles;         \
-  extern const Kernel<MatmulProblem> kMatmulF32Staged;        \
-  extern const Kernel<MatmulProblem> kMatmulF32Panels;        \
-  extern const Kernel<MatmulProblem> kMatmulFp8Rows;          \
-  extern const Kernel<MatmulProblem> kMatmulFp8Bits;          \
-  extern const Kernel<MatmulProblem> kMatmulOneDnn;           \
+#define LOWBIT_ISA_RECORDS                                         \
+  extern const Kernel<QuantizeProblem> kQuantize;                  \
+  extern const Kernel<UpdateProblem> kUpdate;                      \
+  extern const Kernel<ConvertProblem> kConvert;                    \
+  extern const Kernel<CalibratedProblem> kCalibrated;              \
+  extern const Kernel<FactorProblem> kFactor;                      \
+  extern const Kernel<DequantizeProblem> kDequantize;              \
+  extern const Kernel<EmbeddingProblem> kEmbedding;                \
+  extern const Kernel<EmbeddingBagProblem> kEmbeddingBag;          \
+  extern const Kernel<EmbeddingBagProblem> kEmbeddingBagSubnormal; \
+  extern const Kernel<PackedEmbeddingProblem> kPackedTiles;        \
+  extern const Kernel<MatmulProblem> kMatmulI8Columns;             \
+  extern const Kernel<MatmulProblem> kMatmulF32Narrow;             \
+  extern const Kernel<MatmulProblem> kMatmulF32Tiles;              \
+  extern const Kernel<MatmulProblem> kMatmulF32Staged;             \
+  extern const Kernel<MatmulProblem> kMatmulF32Panels;             \
+  extern const Kernel<MatmulProblem> kMatmulFp8Rows;               \
+  extern const Kernel<MatmulProblem> kMatmulFp8Bits;               \
+  extern const Kernel<MatmulProblem> kMatmulOneDnn;                \
   extern const Kernel<PrepackProblem> kPrepackTiles;
 
 // clang-format off

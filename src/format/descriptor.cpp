@@ -1,6 +1,7 @@
 #include "src/format/descriptor.h"
 
 #include <iterator>
+#include <string>
 
 #include "kernels/formats/built.h"
 #include "src/failure.h"

@@ -8,8 +8,8 @@
 namespace lowbit {
 
 Module load_module(const char* name, const char* folder) {
-  const std::string path = (*folder != '\0' ? std::string(folder) + "/" : own_folder()) +
-                           "liblowbit_" + name + kModuleSuffix;
+  const std::string home = *folder != '\0' ? std::string(folder) + "/" : own_folder();
+  const std::string path = home + "liblowbit_" + name + kModuleSuffix;
   const Symbol symbol = load_symbol(path, "lowbit_module");
   if (!symbol.load_error.empty()) return {nullptr, "its module did not load: " + symbol.load_error};
   const auto entry = reinterpret_cast<decltype(&lowbit_module)>(symbol.address);

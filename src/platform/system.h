@@ -27,7 +27,7 @@ const char* environment(const char* variable);
 // In binary, and not for a child process to inherit. If it gives null, errno says why.
 FILE* open_to_read(const char* path);
 
-// The path as it was given, if it names nothing.
+// The same path from the root. If that cannot be worked out, it gives the path as it was.
 std::string absolute_path(const std::string& path);
 
 // Where this library was loaded from, with a separator at the end. "" if that is not known.

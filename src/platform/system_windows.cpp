@@ -41,6 +41,7 @@ FILE* open_to_read(const char* path) { return std::fopen(path, "rbN"); }
 
 std::string absolute_path(const std::string& path) {
   char absolute[MAX_PATH];
+  if (path.empty()) return path;  // which must not become the current folder
   return _fullpath(absolute, path.c_str(), sizeof absolute) != nullptr ? absolute : path;
 }
 
@@ -62,6 +63,8 @@ const char* const kModuleSuffix = ".dll";
 
 // With a whole path and these flags, the current folder is not searched for what the library needs.
 Symbol load_symbol(const std::string& library, const char* name) {
+  if (library.find_first_of("/\\") == std::string::npos)
+    return {nullptr, library + ": its folder is not known"};
   auto* const loaded =
       LoadLibraryExA(absolute_path(library).c_str(), nullptr,
                      LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);

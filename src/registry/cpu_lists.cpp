@@ -71,7 +71,7 @@ constexpr const Kernel<EmbeddingProblem>* kEmbedding[] = {
 constexpr const Kernel<PackedEmbeddingProblem>* kPackedEmbedding[] = {
     LOWBIT_EACH_ISA(kPackedTiles) &cpu::kPackedEmbedding};
 constexpr const Kernel<EmbeddingBagProblem>* kEmbeddingBag[] = {
-    LOWBIT_EACH_ISA(kEmbeddingBagBits) LOWBIT_EACH_ISA(kEmbeddingBag)
+    LOWBIT_EACH_ISA(kEmbeddingBagSubnormal) LOWBIT_EACH_ISA(kEmbeddingBag)
     LOWBIT_AVX512(kEmbeddingBagByVnnisName) &reference::kEmbeddingBag};
 constexpr const Kernel<MatmulProblem>* kMatmul[] = {
     LOWBIT_EACH_PANEL_DOT(kMatmulI8Blocks)

@@ -44,7 +44,7 @@ TEST_CASE("a context takes its settings, and refuses what it cannot give") {
   desc = sized<lowbit_context_desc>();
   desc.device = LOWBIT_DEVICE_CUDA;
   desc.module_path = "no-such-folder";
-  refused(LOWBIT_DEVICE_UNAVAILABLE, "liblowbit_cuda.so", lowbit_context_create, &desc, &context);
+  refused(LOWBIT_DEVICE_UNAVAILABLE, "liblowbit_cuda.", lowbit_context_create, &desc, &context);
   int32_t count = 5;
   refused(LOWBIT_DEVICE_UNAVAILABLE, "cuda is unavailable", lowbit_device_count, &desc, &count);
   CHECK(count == 0);

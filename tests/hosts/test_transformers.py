@@ -237,3 +237,11 @@ def test_a_quantized_model_generates_and_changes_dtype_after_a_pickle():
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(manual.example("models.md", "py"), {})
+
+
+def test_the_tutorial_ends_in_an_answer(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    arguments = ("quantize", "HuggingFaceTB/SmolLM2-135M-Instruct", "small/", "--bits", "5.5")
+    subprocess.run([sys.executable, "-m", "lowbit", *arguments], check=True)
+    exec(manual.example("tutorial.md", "py"), {})
+    assert "Paris" in capsys.readouterr().out

@@ -8,7 +8,7 @@ set_target_properties(selftest PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 if(CMAKE_CROSSCOMPILING)
   # Catch2 2 is one header. The link keeps this system's other headers out of the build.
   file(CREATE_LINK /usr/include/catch2 ${CMAKE_CURRENT_BINARY_DIR}/catch2 SYMBOLIC)
-  file(CONFIGURE OUTPUT main.cpp CONTENT "#define CATCH_CONFIG_MAIN\n#include <catch2/catch.hpp>\n")
+  file(CONFIGURE OUTPUT main.cpp CONTENT "#define CATCH_CONFIG_MAIN\n#include <cfloat>\n#include <catch2/catch.hpp>\n")
   add_library(catch2_with_main INTERFACE)
   target_sources(catch2_with_main INTERFACE ${CMAKE_CURRENT_BINARY_DIR}/main.cpp)
   target_include_directories(catch2_with_main SYSTEM INTERFACE ${CMAKE_CURRENT_BINARY_DIR})

@@ -32,7 +32,9 @@ def test_the_demo_reports_every_format(tmp_path):
     result = demo(path)
     assert result.returncode == 0, result.stderr
     assert "embed.weight, 100 x 256 bfloat16" in result.stdout
-    rows = [line for line in result.stdout.splitlines() if "%" in line]
+    tables, summary = result.stdout.split("What to take from this")
+    assert "Within 8.5 bits" in summary
+    rows = [line for line in tables.splitlines() if "%" in line]
     assert {row.split()[0].split(":")[0] for row in rows} == set(lowbit.formats())
     assert "skipped" not in result.stdout
     is_scalar = lowbit.device_name().endswith("scalar")

@@ -18,7 +18,7 @@ LOWBIT_INLINE U8 magnitudes_by_quarters(QuartersAt quarters_at) {
          U8(quarters >= kFirstQuarterOfCode7);
 }
 
-// to_e2m1 of x * multiplier. Rounding the next float down sends ties toward zero instead.
+// to_e2m1 of x * multiplier. Using the next float toward zero makes a tie go that way.
 template <Ties Rule>
 LOWBIT_INLINE U8 e2m1_codes(const FourVectors& x, float multiplier) {
   const U8 signs = U8(U16(pack_signs(x)) >> 4) & 8;

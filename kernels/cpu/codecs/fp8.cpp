@@ -35,7 +35,7 @@ struct Fp8Vectors : ByteVectors<Fp8Codec, Type> {
 
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
     return fp8_codes<Type>(x, encoder.multiplier,
-                           encoder.zero != 0 ? Fp8Range::kPlain : Fp8Range::kAnything);
+                           encoder.zero != 0 ? Fp8Range::kInRange : Fp8Range::kMayBeNaN);
   }
 };
 
@@ -45,7 +45,7 @@ struct MxFp8Vectors : ByteVectors<OcpLanes, Type> {
 
   static U8 codes_of(const FourVectors& x, const Encoder& encoder) {
     return encoder.multiplier == 0 ? U8{}
-                                   : fp8_codes<Type>(x, encoder.multiplier, Fp8Range::kTooLarge);
+                                   : fp8_codes<Type>(x, encoder.multiplier, Fp8Range::kMaySaturate);
   }
 };
 

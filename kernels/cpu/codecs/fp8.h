@@ -12,8 +12,8 @@ struct ChunkCodec;
 // The part of OCP's codec that is compiled with the other FP8 ones.
 const ChunkCodec& mxfp8_chunk_codec(Elements elements);
 
-// What may be among some values.
-enum class Fp8Range { kPlain, kTooLarge, kAnything };
+// What is known of some values. Each allows more than the one before.
+enum class Fp8Range { kInRange, kMaySaturate, kMayBeNaN };
 
 // to_fp8 of x times a row's multiplier.
 //
@@ -43,8 +43,8 @@ LOWBIT_INLINE U8 fp8_codes(const FourVectors& x, float multiplier, Fp8Range rang
     return fields | (kType.has_negative_zero() ? signs : signs & U8(fields != 0));
   };
   const auto scaled_magnitude = [&](int i) { return magnitude_of(x[i]) * multiplier; };
-  if (range == Fp8Range::kPlain) return with_sign(fields_of(scaled_magnitude));
-  if (range == Fp8Range::kTooLarge) {
+  if (range == Fp8Range::kInRange) return with_sign(fields_of(scaled_magnitude));
+  if (range == Fp8Range::kMaySaturate) {
     return with_sign(
         fields_of([&](int i) { return lesser(scaled_magnitude(i), splat(kType.largest)); }));
   }

@@ -104,9 +104,9 @@ constinit const Kernel<EmbeddingBagProblem> kEmbeddingBag = {
     .schedule = schedule,
     .run = run<false>};
 
-// It gives the same bits, sooner. fused_codes.h says how.
-constinit const Kernel<EmbeddingBagProblem> kEmbeddingBagBits = {
-    .name = "embedding_bag.bits." LOWBIT_ISA_NAME,
+// Its results are the same, and come sooner. fused_codes.h says how.
+constinit const Kernel<EmbeddingBagProblem> kEmbeddingBagSubnormal = {
+    .name = "embedding_bag.subnormal." LOWBIT_ISA_NAME,
     .needs = kIsaMask | kFastSubnormals,
     .schedule = schedule,
     .run = run<true>};

@@ -9,13 +9,13 @@ namespace lowbit::LOWBIT_ISA {
 namespace {
 
 // Biases are summed apart from codes, and added after this many rows. Codes are never negative, so
-// without them a sum would only grow, and round ever more coarsely.
+// without the biases a sum would only grow, and round ever more coarsely.
 constexpr int64_t kRowsPerBias = 16;
 
 // With several passes, bags are taken about this many rows at a time, which stay in L1.
 constexpr int64_t kRowsAtOnce = 24;
 
-// Of row 0.
+// Addresses in row 0. Adding run.rows[i] gives those of another.
 struct RowParts {
   const uint8_t* codes;  // at the run's first column
   const uint8_t* pair;   // the scale, then the bias
@@ -31,25 +31,25 @@ struct RowParts {
   }
 };
 
-// Each pass over a row asks for the next share of a coming one. Misses are then evenly spread in
+// Each pass over a row asks for the next piece of a coming one. Misses are then evenly spread in
 // time, and so are walks of the page tables, which a row's first line needs.
-class SharePrefetcher {
+class PiecePrefetcher {
  public:
-  LOWBIT_INLINE SharePrefetcher(const BagRun& run, const RowParts& parts, int64_t passes)
+  LOWBIT_INLINE PiecePrefetcher(const BagRun& run, const RowParts& parts, int64_t passes)
       : rows_(run.rows + (passes == 1 ? kRowsAhead / 2 : kRowsAhead)),
         start_(parts.start),
         row_bytes_(parts.bytes),
         step_(ceil_div(kOneRow, passes)),
-        share_bytes_(ceil_div(parts.bytes, passes)) {}
+        piece_bytes_(ceil_div(parts.bytes, passes)) {}
 
   LOWBIT_INLINE void move_to(int64_t row) { place_ = row * kOneRow; }
 
   template <int64_t Lines>
   LOWBIT_INLINE void fetch_next() {
-    const int64_t share =
+    const int64_t piece =
         rows_[place_ / kOneRow] + int64_t(place_ % kOneRow * row_bytes_ / kOneRow);
-    prefetch(start_, share, Lines * kCacheLine);
-    prefetch(start_, share + share_bytes_ - 1);
+    prefetch(start_, piece, Lines * kCacheLine);
+    prefetch(start_, piece + piece_bytes_ - 1);
     place_ += step_;
   }
 
@@ -60,8 +60,8 @@ class SharePrefetcher {
   const uint8_t* start_;
   uint64_t row_bytes_;
   uint64_t step_;
-  int64_t share_bytes_;
-  uint64_t place_ = 0;
+  int64_t piece_bytes_;
+  uint64_t place_ = 0;  // in the list of rows, in units of 1 / kOneRow
 };
 
 template <class Codes, DType Type, bool Weighted>
@@ -73,7 +73,7 @@ struct FusedSums {
     const RowParts parts(run);
     int64_t passes = 0;
     for_each_pass(run.cols, [&](auto /*steps*/, int64_t /*at*/) { ++passes; });
-    SharePrefetcher prefetcher(run, parts, passes);
+    PiecePrefetcher prefetcher(run, parts, passes);
     const int64_t rows = run.starts[run.count];
     const bool are_short = passes > 1 && rows <= 2 * run.count;
     const int64_t at_once = passes == 1 ? run.count
@@ -97,11 +97,11 @@ struct FusedSums {
   template <int64_t Steps>
   __attribute__((noinline)) static void sum_pass(const BagRun& given, const RowParts& parts,
                                                  int64_t col, int64_t first_bag, int64_t end_bag,
-                                                 SharePrefetcher& shared) {
+                                                 PiecePrefetcher& shared) {
     constexpr int64_t kVectors = Steps * kStepVectors;
     constexpr int64_t kLines = ceil_div(Steps * kStepCols * Codes::kBits / 8, kCacheLine);
     const BagRun run = given;  // copies, which the stores cannot be taken to change
-    SharePrefetcher prefetcher = shared;
+    PiecePrefetcher prefetcher = shared;
     const uint8_t* const codes = parts.codes + col * Codes::kBits / 8;
     const uint8_t* const pair = parts.pair;
     uint8_t* out = run.out + first_bag * run.out_stride + col * sizeof(float);
@@ -124,11 +124,11 @@ struct FusedSums {
         bias = splat(scales.bias());
         if (i == end) break;
         LOWBIT_UNROLL
-        for (int64_t v = 0; v < kVectors; ++v) sums[v] = fma(bias, Codes::excess(v), sums[v]);
+        for (int64_t v = 0; v < kVectors; ++v) sums[v] = fma(bias, Codes::gain(v), sums[v]);
       }
       LOWBIT_UNROLL
       for (int64_t v = 0; v < kVectors; ++v)
-        store(out + v * kVectorBytes, fma(sums[v], Codes::worth(v), bias));
+        store(out + v * kVectorBytes, fma(sums[v], Codes::inverse_gain(v), bias));
     }
     shared = prefetcher;
   }
@@ -179,7 +179,7 @@ struct FusedSums {
         LOWBIT_UNROLL
         for (int64_t r = 0; r < Rows; ++r)
           sum = fma(Codes::vector(codes[r] + col / (8 / Codes::kBits), v), scale[r], sum);
-        store(out + col * sizeof(float) + v * kVectorBytes, fma(sum, Codes::worth(v), bias));
+        store(out + col * sizeof(float) + v * kVectorBytes, fma(sum, Codes::inverse_gain(v), bias));
       }
     }
   }
@@ -198,6 +198,7 @@ LOWBIT_INLINE bool are_weights_within(const BagRun& run, int64_t first_bag, int6
   return lowest >= bits_of(least) - 1 && highest <= bits_of(most);
 }
 
+// The slow way, for a bag with a huge weight. It needs f16 scales.
 void sum_by_values(const BagRun& run, int64_t bag) {
   const RowParts parts(run);
   for (int64_t col = 0; col < run.cols; ++col) {
@@ -220,7 +221,7 @@ void sum_weighted_narrow_codes(const BagRun& run) {
     return FusedSums<FusedCodes<Bits, true>, DType::kF16, true>::run(run);
   FusedSums<FusedCodes<Bits, false>, DType::kF16, true>::run(run);
 
-  // With a larger weight, the codes' excess could overflow where the values do not.
+  // With a larger weight, the codes' gain could overflow where the values do not.
   const auto are_safe = [&](int64_t first_bag, int64_t end_bag) {
     return are_weights_within(run, first_bag, end_bag, 0x1p-149F, 0x1p64F);
   };

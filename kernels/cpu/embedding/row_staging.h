@@ -74,6 +74,7 @@ class RowStaging {
     switch (Elements) {
       case StagedElements::kBytesPlusBias:
         return fma(own, splat(params.scale), splat(params.offset));
+      // Halves have no offset, so that field has the power of two that they fall short by.
       case StagedElements::kHalves: return own * params.offset * params.scale;
       case StagedElements::kBytesLessZero:
       case StagedElements::kSignedBytes: break;

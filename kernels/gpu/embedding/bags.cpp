@@ -117,7 +117,7 @@ struct Bags : BagArguments {
     for (int share = member; share < shares; share += team) {
       pool.clear(pooling);
       pool_share(feature, first + share * kRows, end, shares * kRows, int(step), pool);
-      if (share != member) pool.merge(own, pooling);
+      if (share != member) pool.merge(own, pooling);  // with this thread's earlier shares
       if (shares > 1) pool.put(own);
     }
     if (team > 1) gather_shares(memory.shares, member == 0 ? shares : 0, pool);

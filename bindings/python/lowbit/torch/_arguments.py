@@ -40,8 +40,7 @@ def is_as_it_lies(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_neg()
 
 
-@functools.cache
-def exec_for(threads: int) -> _abi.Exec:
+def _make_exec(threads: int) -> _abi.Exec:
     """On PyTorch's own threads, where they are OpenMP's. They spin between its operators, so
     threads of lowbit's would have to fight them for the cores."""
     start_team = getattr(ctypes.CDLL(None), "GOMP_parallel", None)
@@ -52,6 +51,14 @@ def exec_for(threads: int) -> _abi.Exec:
         parallel_for=ctypes.cast(_abi.library.lowbit_openmp_parallel_for, ctypes.c_void_p),
         parallel_for_user=ctypes.cast(start_team, ctypes.c_void_p),
     )
+
+
+_execs: dict[int, _abi.Exec] = {}
+
+
+def exec_for(threads: int) -> _abi.Exec:
+    """Calls hold only its address, so threads that race here must all get the one that is kept."""
+    return _execs.get(threads) or _execs.setdefault(threads, _make_exec(threads))
 
 
 @functools.cache

@@ -9,20 +9,23 @@ from lowbit import _abi
 from lowbit._devices import CPU, Device
 from lowbit._embedding import POOLINGS
 from lowbit._table_set import Features
-from lowbit.torch._arguments import ABSENT, DTYPES, Packed, exec_address, fields, plain
+from lowbit.torch._arguments import (
+    ABSENT,
+    DTYPES,
+    Packed,
+    exec_address,
+    fields,
+    is_as_it_lies,
+    plain,
+)
 
 _EMBEDDING = Packed("lowbit_embedding", _abi.EmbeddingArgs)
 _EMBEDDING_BAG = Packed("lowbit_embedding_bag", _abi.EmbeddingBagArgs)
 _pack_bags = _EMBEDDING_BAG.packer_without(
     "features", "feature_count", "packed_out", "skipped", "row_stride", "reserved"
 )
+_INDEX_TYPES = (torch.int64, torch.int32)
 
-
-def _kind(dtype: torch.dtype) -> tuple[int, int]:
-    return DTYPES[dtype], dtype.itemsize
-
-
-_INDEX_TYPES = {dtype: _kind(dtype) for dtype in (torch.int32, torch.int64)}
 
 # A checked set, its number of features, the width of a result, and its device. Whoever holds this
 # must also hold the tables.
@@ -63,11 +66,11 @@ def bags_of(
 ) -> torch.Tensor:
     """Most of a small request is spent here, so it asks each tensor as little as it can."""
     handle, features, cols, device = tables
-    index_type, offset_type = _INDEX_TYPES.get(indices.dtype), _INDEX_TYPES.get(offsets.dtype)
-    if not (index_type and offset_type and device == CPU and indices.is_cpu and offsets.is_cpu):
+    index_type, offset_type = indices.dtype, offsets.dtype
+    are_on_cpu = device == CPU and indices.is_cpu and offsets.is_cpu
+    are_usual = are_on_cpu and index_type in _INDEX_TYPES and offset_type in _INDEX_TYPES
+    if not (are_usual and is_as_it_lies(indices) and is_as_it_lies(offsets)):
         indices, offsets = plain("indices", indices, device), plain("offsets", offsets, device)
-        index_type, offset_type = (_kind(tensor.dtype) for tensor in (indices, offsets))
-    indices, offsets = indices.contiguous(), offsets.contiguous()
     count, listed = indices.numel(), offsets.numel()
     weights_at = weight_bytes = weight_rows = weight_count = weight_type = 0
     if weights is not None:
@@ -80,10 +83,10 @@ def bags_of(
     out = indices.new_empty(rows, cols, dtype=dtype)
     # fmt: off
     args = _pack_bags(
-        indices.data_ptr(), count * index_type[1], 1, count, index_type[0],
-        offsets.data_ptr(), listed * offset_type[1], 1, listed, offset_type[0],
+        indices.data_ptr(), indices.nbytes, 1, count, DTYPES[index_type],
+        offsets.data_ptr(), offsets.nbytes, 1, listed, DTYPES[offset_type],
         weights_at, weight_bytes, weight_rows, weight_count, weight_type,
-        out.data_ptr(), rows * cols * dtype.itemsize, rows, cols, DTYPES[dtype],
+        out.data_ptr(), out.nbytes, rows, cols, DTYPES[dtype],
         exec_address(torch.get_num_threads()),
         bad_indices,
         POOLINGS.get(mode) or _abi.constant("mode", mode, POOLINGS),

@@ -62,7 +62,7 @@ void round_through_fp8(Elements elements, const Fp8Scaling& scaling, float* valu
   with_fp8_type(elements, [&]<Elements Type>(Fp8Tag<Type>) {
     alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
     fill_codes(codes, 0, count, {values, 0, 0}, [&](int64_t i, int64_t distinct) {
-      return fp8_codes<Type>({values + i, distinct}, scaling.multiplier, Fp8Range::kAnything);
+      return fp8_codes<Type>({values + i, distinct}, scaling.multiplier, Fp8Range::kMayBeNaN);
     });
     const Fp8Chunk<Type> chunk(codes, count);
     fill_floats<Stores::kCached>(values, 0, count, count,
