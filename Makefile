@@ -215,7 +215,8 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp
 
 # clang-tidy reads the GPU kernels as the shim compiles them. mypy takes PyTorch's types from upstream.
 lint: shared-tools $(UPSTREAM)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed
-	@$(NEED) clang clang-format clang-tidy-22 libclang-rt-dev libomp-dev git g++-aarch64-linux-gnu
+	@$(NEED) clang clang-format clang-tidy-22 libclang-rt-dev libomp-dev git g++-aarch64-linux-gnu \
+	  g++-mingw-w64-x86-64-win32
 	@clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/python scripts/check-layers
 	$(VENV)/bin/ruff check
