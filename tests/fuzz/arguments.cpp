@@ -178,7 +178,15 @@ class Trial : Operands {
     } else {
       add_lookup(args, count, batch, std::min(cols_, INT64_MAX / 4) * args.feature_count);
     }
+    lowbit_table_set* set = nullptr;
+    if (maybe() &&
+        succeeds(lowbit_table_set_create, context(), args.features, args.feature_count, &set)) {
+      args.table_set = set;
+      args.features = nullptr;
+      args.feature_count = usually(0);
+    }
     call(lowbit_embedding_bag_query, lowbit_embedding_bag, args);
+    lowbit_table_set_destroy(set);
   }
 
   void matmul() {

@@ -71,6 +71,12 @@ class Operands {
     desc.planes = planes.data();
     desc.plane_count = int32_t(planes.size());
     desc.read_only = usually(0);
+    if (below(8) == 7) {
+      const uint64_t bytes = usually(uint64_t{LOWBIT_HANDLE_BYTES});
+      const lowbit_tensor* stored = nullptr;
+      return succeeds(lowbit_tensor_create_in, &desc, memory(bytes), bytes, &stored) ? stored
+                                                                                     : nullptr;
+    }
     lowbit_tensor* tensor = nullptr;
     return succeeds(lowbit_tensor_create, &desc, &tensor) ? keep(tensor) : nullptr;
   }
