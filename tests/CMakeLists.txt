@@ -73,7 +73,9 @@ find_package(Catch2 REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_subdirectory(abi)
-add_subdirectory(platforms)
+if(NOT is_sanitized)
+  add_subdirectory(platforms)
+endif()
 
 # The Python tests compile these as a user would. This target tells clang-tidy how to read them.
 if(TARGET lowbit_executorch_static)

@@ -1,5 +1,5 @@
-"""Every part of each kind of file that lowbit parses is made odd in turn. The file must then be read
-as before, or refused with a lowbit.Error."""
+"""Every part of each kind of file that lowbit parses is made odd in turn. The file must then be
+read as before, or refused with a lowbit.Error."""
 
 import contextlib
 import json
