@@ -135,7 +135,7 @@ fuzz: test-tools
 	@$(NEED) clang libclang-rt-dev
 	cmake --preset sanitize -DLOWBIT_FUZZ_SECONDS=$(FUZZ_SECONDS) \
 	  '-DLOWBIT_WITHOUT_ISAS=$(call list,$(MISSING_ISAS))'
-	cmake --build --preset sanitize --target fuzz_arguments fuzz_names fuzz_tuning
+	cmake --build --preset sanitize --target fuzz_arguments fuzz_checkpoints fuzz_names fuzz_tuning
 	ctest --preset sanitize --parallel $$(nproc) -L fuzz --verbose
 
 $(SIMDE)/installed:
@@ -271,42 +271,46 @@ bench-programs: $(GGML)/installed $(ONEDNN)/installed
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench
 
+# With RESULTS=bench/results, `make figures` then puts the new results in the manual.
+RESULTS ?= build/bench
+RECORD = $(VENV)/bin/python bench/record.py $(RESULTS)
+
 bench: bench-matmul bench-embedding bench-accuracy bench-hosts bench-llama bench-executorch \
   bench-saved-models bench-calibration
 
 bench-calibration: llama-plugin upstream
 	@$(NEED) dict-devil
-	$(UPSTREAM)/bin/python bench/calibration.py
+	$(RECORD) $(UPSTREAM)/bin/python bench/calibration.py
 
 build/loaders/installed: bench/saved_models.txt | $(UPSTREAM)/installed
 	$(UPSTREAM)/bin/pip install --quiet --no-deps --upgrade --target build/loaders -r $<
 	touch $@
 
 bench-saved-models: upstream build/loaders/installed
-	PYTHONPATH=build/loaders $(UPSTREAM)/bin/python bench/saved_models.py build/models
+	PYTHONPATH=build/loaders $(RECORD) $(UPSTREAM)/bin/python bench/saved_models.py build/models
 
 bench-llama: llama-plugin bench-programs upstream
 	@$(NEED) dict-devil time
-	$(UPSTREAM)/bin/python bench/llama_plugin.py
+	$(RECORD) $(UPSTREAM)/bin/python bench/llama_plugin.py
 
-bench-executorch: $(UPSTREAM)/installed
+bench-executorch: package $(UPSTREAM)/installed
 	cmake --preset release -B build/bench -G Ninja -DLOWBIT_EXECUTORCH_ROOT=$(EXECUTORCH) $(STRICT) \
 	  -DLOWBIT_ONEDNN=OFF -DLOWBIT_CUDA=OFF -DLOWBIT_ROCM=OFF
 	cmake --build build/bench --target executorch_embedding
-	build/bench/bench/executorch_embedding $(TORCHAO_KERNELS)
+	$(RECORD) build/bench/bench/executorch_embedding $(TORCHAO_KERNELS)
 
 bench-hosts: bench-programs upstream
 	@$(NEED) dict-devil
-	build/bench/bench/ggml_graph
-	$(UPSTREAM)/bin/python bench/language_model.py /usr/share/dictd/devil.dict.dz
-	GLOO_SOCKET_IFNAME=lo $(UPSTREAM)/bin/torchrun --nproc-per-node=2 --master-addr=127.0.0.1 bench/sharded.py
+	$(RECORD) build/bench/bench/ggml_graph
+	$(RECORD) $(UPSTREAM)/bin/python bench/language_model.py /usr/share/dictd/devil.dict.dz
+	GLOO_SOCKET_IFNAME=lo $(RECORD) $(UPSTREAM)/bin/torchrun --nproc-per-node=2 --master-addr=127.0.0.1 bench/sharded.py
 
 figures: $(VENV)/installed
-	$(VENV)/bin/python bench/matmul_tables.py
+	$(VENV)/bin/python bench/page.py
 	$(VENV)/bin/python bench/chart.py
 
 bench-accuracy: package $(GGML)/installed
-	$(VENV)/bin/python bench/accuracy.py
+	$(RECORD) $(VENV)/bin/python bench/accuracy.py
 
 $(VENV)/peers-installed: bench/requirements.txt | $(VENV)/installed
 	$(VENV)/bin/pip install --quiet -r $<
@@ -315,21 +319,21 @@ $(VENV)/peers-installed: bench/requirements.txt | $(VENV)/installed
 # With these settings, every library's weights lie in one heap of huge pages.
 ONE_HEAP := glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000
 bench-headline: bench-programs package $(VENV)/peers-installed
-	GLIBC_TUNABLES=$(ONE_HEAP) $(VENV)/bin/python bench/headline.py $(RACES)
+	GLIBC_TUNABLES=$(ONE_HEAP) $(VENV)/bin/python bench/headline.py --folder $(RESULTS) $(RACES)
 
 bench-matmul: bench-headline upstream
-	build/bench/bench/float_matmul 1
-	build/bench/bench/float_matmul 2
-	$(VENV)/bin/python bench/cliffs.py
-	$(UPSTREAM)/bin/python bench/scaled_mm.py
-	$(VENV)/bin/python bench/shapes.py
+	$(RECORD) build/bench/bench/float_matmul 1
+	$(RECORD) build/bench/bench/float_matmul 2
+	$(RECORD) $(VENV)/bin/python bench/cliffs.py
+	$(RECORD) $(UPSTREAM)/bin/python bench/scaled_mm.py
+	$(RECORD) $(VENV)/bin/python bench/shapes.py
 
 bench-embedding: bench-programs upstream
-	$(UPSTREAM)/bin/python bench/embedding.py
-	$(UPSTREAM)/bin/python bench/recommender.py
-	$(UPSTREAM)/bin/python bench/conversion.py
-	build/bench/bench/lookup
-	$(VENV)/bin/python bench/scaling.py
+	$(RECORD) $(UPSTREAM)/bin/python bench/embedding.py
+	$(RECORD) $(UPSTREAM)/bin/python bench/recommender.py
+	$(RECORD) $(UPSTREAM)/bin/python bench/conversion.py
+	$(RECORD) build/bench/bench/lookup
+	$(RECORD) $(VENV)/bin/python bench/scaling.py
 
 fixtures: $(UPSTREAM)/installed
 	$(UPSTREAM)/bin/python tests/fixtures/generate.py

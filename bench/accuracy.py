@@ -69,7 +69,7 @@ def main() -> None:
             if not why_not_a_matrix(name, e.kind)
         ]
         rows = [compare(matrices, *match) for match in MATCHES]
-        print(f"\n{model}\n")
+        print(f"\nError against ggml's on {model}\n")
         print(tabulate(rows, headers, "github", floatfmt=("", "", "", "", "+.1%", ".1f", ".1f")))
 
 

@@ -114,16 +114,15 @@ def bits_of(file: Path) -> float:
 
 def gguf_files(model: Model, types: dict[str, tuple[str, ...]]) -> None:
     """For each of llama-quantize's types, the options that give lowbit's file the same ones."""
-    print_head(f"{model.name} in stock llama.cpp", "type", "written by", "MB", *TESTS)
+    print_head(f"{model.name} in stock llama.cpp", "type", "written by", *TESTS)
     ours = FOLDER / "lowbit.gguf"
     for type, same_types in types.items():
         theirs = by_llama_cpp(model, type)
         expected = divergences(model, theirs)
         print_row(
             [
-                type,
+                f"{type}, {theirs.stat().st_size / 1e6:.1f} MB",
                 "llama-quantize",
-                f"{theirs.stat().st_size / 1e6:.1f}",
                 *(f"{kl:.4f}" for kl in expected),
             ]
         )
@@ -138,7 +137,9 @@ def gguf_files(model: Model, types: dict[str, tuple[str, ...]]) -> None:
                 f"{kl:.4f}, {kl / base:.2f}x"
                 for kl, base in zip(divergences(model, ours), expected, strict=True)
             )
-            print_row(["", label, f"{ours.stat().st_size / 1e6:.1f}", *cells])
+            if ours.stat().st_size > 1.002 * theirs.stat().st_size:
+                raise SystemExit(f"with {label}, the file is larger than llama-quantize's {type}")
+            print_row(["", label, *cells])
     ours.unlink()
 
 

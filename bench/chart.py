@@ -1,26 +1,18 @@
-"""Draws docs/speed.svg from bench/results, and from the bags' table in docs/performance.md."""
+"""Draws docs/speed.svg from bench/results."""
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from recorded import headline_rows
+from recorded import matmul_rows, tables
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGE = (DOCS / "performance.md").read_text()
+XEON, ZEN_3 = "GenuineIntel-6-167-avx512_vnni", "AuthenticAMD-25-1-avx2"
 MATMULS = ("q4_0", "q8_0", "q2_k", "q4_k", "q6_k", "iq4_xs", "gguf_mxfp4")
-BAGS = {f"{bits} bits": f"{bits} | 4194304" for bits in (2, 4, 8)}
-
-
-def ratios(start: str) -> list[float]:
-    """Those in the first row that starts so."""
-    row = next(line for line in PAGE.splitlines() if line.startswith(f"| {start}"))
-    return [float(ratio) for ratio in re.findall(r"(\d+\.\d+)x", row)]
 
 
 def draw(axes: Axes, title: str, rows: dict[str, list[float]], series: list[str]) -> None:
@@ -39,20 +31,36 @@ def draw(axes: Axes, title: str, rows: dict[str, list[float]], series: list[str]
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def main() -> None:
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "lowbit", "font.size": 9})
-    figure = Figure(figsize=(9, 3), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
-    rows = headline_rows(threads=1)
-    cells = {format: rows["prepacked", format, "4096 x 4096"] for format in MATMULS}
+def draw_matmul(axes: Axes) -> None:
+    rows = matmul_rows(XEON)
+    cells = {
+        format: [cell for cell in rows["prepacked", format, "4096 x 4096"] if cell["threads"] == 1]
+        for format in MATMULS
+    }
     draw(
-        left,
+        axes,
         "Matmul against the fastest peer, Xeon with AMX",
         {format: [cell["speedup"] for cell in row] for format, row in cells.items()},
         [f"M = {cell['m']}" for cell in cells[MATMULS[0]]],
     )
-    bags = {name: ratios(start) for name, start in BAGS.items()}
-    draw(right, "Bags against FBGEMM, 4 M rows, Zen 3", bags, [f"D = {d}" for d in (64, 128, 256)])
+
+
+def draw_bags(axes: Axes) -> None:
+    columns, *rows = tables(ZEN_3)["Bags in 4194304 rows: speed against FBGEMM's"]
+    speeds: dict[str, list[float]] = {}
+    for row in rows:
+        speed = row[columns.index("bags of 40")].removesuffix("x")
+        speeds.setdefault(f"{row[0]} bits", []).append(float(speed))
+    first, *others = dict.fromkeys(row[1] for row in rows)
+    draw(axes, "Bags against FBGEMM, 4 M rows, Zen 3", speeds, [f"D = {first}", *others])
+
+
+def main() -> None:
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "lowbit", "font.size": 9})
+    figure = Figure(figsize=(9, 3), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
+    draw_matmul(left)
+    draw_bags(right)
     left.set(ylabel="times the peer's speed", ylim=(0, 5))
     figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
 

@@ -46,8 +46,8 @@ def against_a_copy(format: str, x: Array, out: Array) -> list[str]:
         ],
         1,
     )
-    shares = (f"{seconds * 1e3:.0f} = {copy / seconds:.2f}x" for seconds in (dequantize, quantize))
-    return [format, f"{copy * 1e3:.0f}", *shares]
+    speeds = (f"{copy / seconds:.2f}x" for seconds in (dequantize, quantize))
+    return [f"`{format}`", f"{copy * 1e3:.0f}", *speeds]
 
 
 def row_padding(x: Array) -> list[str]:
@@ -66,7 +66,7 @@ def main() -> None:
     x = np.random.default_rng(0).standard_normal((ROWS, COLS), np.float32)
     out = np.empty_like(x)
     print_head(
-        "256 MB of f32: ms, and speed against the copy", "format", "copy", "dequantize", "quantize"
+        "256 MB of f32: speed against a copy", "format", "the copy, ms", "dequantize", "quantize"
     )
     for format in sys.argv[1:] or FORMATS:
         print_row(against_a_copy(format, x, out))

@@ -95,7 +95,7 @@ class Requests:
 def one_table(bits: int, rows: int, cols: int) -> list[str]:
     format = f"fbgemm:bits={bits}"
     data = random_rows(format, rows, cols)
-    cells = []
+    speeds, details = [], []
     for bag, is_weighted in BAGS:
         requests = Requests(rows, bag, is_weighted)
         ours = requests.by_lowbit(lowbit.wrap(format, (rows, cols), data))
@@ -104,16 +104,19 @@ def one_table(bits: int, rows: int, cols: int) -> list[str]:
         if rows > SMALL:
             rivals.append(requests.by_touching(data))
         own, theirs, *limit = medians(rivals, SECONDS)
-        share = "".join(f", {seconds / own:.0%}" for seconds in limit)
-        cells.append(f"{own * 1e9 / requests.count:.1f}: {theirs / own:.2f}x{share}")
-    return cells
+        speeds.append(f"{theirs / own:.2f}x")
+        if (bag, is_weighted) == (BAG, False):
+            details = [f"{own * 1e9 / requests.count:.1f}", *(f"{t / own:.0%}" for t in limit)]
+    return speeds + details
 
 
 def single_tables(sizes: Sequence[int] = (SMALL, LARGE)) -> None:
-    title = "ns a row: speed against FBGEMM's, and against a loop that only touches the rows"
-    print_head(title, "bits", "rows", "D", *(f"bags of {n}{', weighted' * w}" for n, w in BAGS))
-    for rows, bits, cols in itertools.product(sizes, (8, 4, 2), (32, *WIDTHS)):
-        print_row([bits, rows, cols, *one_table(bits, rows, cols)])
+    for rows in sizes:
+        kinds = ["weighted" if is_weighted else f"bags of {bag}" for bag, is_weighted in BAGS]
+        details = [f"ns a row in bags of {BAG}", *["against only touching"] * (rows > SMALL)]
+        print_head(f"Bags in {rows} rows: speed against FBGEMM's", "bits", "D", *kinds, *details)
+        for bits, cols in itertools.product((8, 4, 2), (32, *WIDTHS)):
+            print_row([bits, cols, *one_table(bits, rows, cols)])
 
 
 def one_format(format: str, rows: int) -> list[str]:
@@ -134,18 +137,18 @@ def one_format(format: str, rows: int) -> list[str]:
     cells = []
     for requests, ours in pairs:
         own, theirs = medians([ours, requests.by_fbgemm(data, bits)], SECONDS)
-        cells.append(f"{own * 1e9 / requests.count:.1f}: {own / theirs:.2f}")
+        cells.append(f"{theirs / own:.2f}x")
     return cells
 
 
 def other_formats(sizes: Sequence[int] = (SMALL, LARGE)) -> None:
     columns = [f"{rows} rows: {kind}" for rows in sizes for kind in ("lookups", "bags of 40")]
     print_head(
-        "D = 128, ns a row: time over FBGEMM's for rows of as many bytes", "format", *columns
+        "Other formats: speed against FBGEMM's for rows of as many bytes", "format", *columns
     )
     integers = ("int2:group=row", "int3:group=row", "int4", "int4:group=32", "int8")
     for format in (*(f"torchao:bits={bits}" for bits in range(1, 9)), *integers, "mx4", "fp8_e4m3"):
-        print_row([format, *(cell for rows in sizes for cell in one_format(format, rows))])
+        print_row([f"`{format}`", *(cell for rows in sizes for cell in one_format(format, rows))])
 
 
 def in_cache() -> None:
@@ -185,15 +188,11 @@ def small_requests() -> None:
         )
         times = (medians(pair, SECONDS) for pair in pairs)
         return [
-            f"{own * 1e6:.1f} / {theirs * 1e6:.1f} = {theirs / own:.2f}x" for own, theirs in times
+            cell for own, theirs in times for cell in (f"{own * 1e6:.1f}", f"{theirs / own:.2f}x")
         ]
 
-    print_head(
-        "4 bits, D = 64, bags of 2: µs, lowbit / PyTorch's operator",
-        "batch",
-        "26 tables",
-        "one table",
-    )
+    columns = ("batch", "26 tables, µs", "speed", "one table, µs", "speed")
+    print_head("Small requests: speed against PyTorch's operator", *columns)
     for batch in (1, 8, 32):
         print_row([batch, *race(batch)])
 
@@ -250,7 +249,7 @@ def many_tables() -> None:
         second = helper.submit(halves[1].forward, turn)
         return [halves[0].forward(turn), second.result()]
 
-    columns = ("threads", "lowbit p50", "p99", "FBGEMM p50", "p99", "ratio of p50")
+    columns = ("threads", "lowbit p50", "p99", "FBGEMM p50", "p99", "speed at p50")
     print_head("64 mixed tables, batch 128, Zipf indices: ms a call", *columns)
     for threads, theirs in ((1, theirs_on_one), (2, theirs_on_two)):
         lowbit.set_num_threads(threads)

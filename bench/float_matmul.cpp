@@ -45,7 +45,7 @@ void compare(int threads) {
   for (size_t i = 0; i < kCopies; ++i) ours.push_back(prepacked(context, source));
   const auto peer = make_onednn_peer({weights.values(), kN, kK}, kCopies);
 
-  std::printf("\n%d x %d, threads: %d\n\n", int(kN), int(kK), threads);
+  std::printf("\nf32 times int4, %d x %d, threads: %d\n\n", int(kN), int(kK), threads);
   std::printf("| M | lowbit ms | %s ms | ratio |\n|---|---|---|---|\n", peer->name().c_str());
   for (const int64_t m : {1, 4, 16, 128}) {
     const Plain x = normal(LOWBIT_F32, m, kK, {}, 2);

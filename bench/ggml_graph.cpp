@@ -43,7 +43,7 @@ void compare(ggml_type type, int threads) {
     for (const int theirs : {0, 2}) {
       const double ggml = timings[theirs].median();
       const double ours = timings[theirs + 1].median();
-      std::printf(" %.1f / %.1f = %.2fx |", ggml * 1e3, ours * 1e3, ggml / ours);
+      std::printf(" %.1f | %.2fx |", ours * 1e3, ggml / ours);
     }
     std::printf("\n");
   }
@@ -55,7 +55,9 @@ void compare(ggml_type type, int threads) {
 int main(int argc, char** argv) try {
   ggml_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
   ggml_cpu_init();
-  std::printf("| type | tokens | in place: ggml / lowbit ms | repacked |\n|---|---|---|---|\n");
+  std::puts("A ggml graph: speed against ggml's\n");
+  std::puts("| type | tokens | in place, ms | speed | prepacked, ms | speed |");
+  std::puts("|---|---|---|---|---|---|");
   for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_Q4_K, GGML_TYPE_Q8_0}) {
     bench::compare(type, argc > 1 ? std::stoi(argv[1]) : 2);
   }

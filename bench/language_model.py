@@ -106,7 +106,7 @@ def main(text_file: str, name: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> N
         ]
         for label, model in models.items()
     ]
-    print(f"\n{name}\n")
+    print(f"\n{name} in eager transformers\n")
     print(
         tabulate(rows, ("weights", "perplexity", "MB", "tokens/s, 1 thread", "2 threads"), "github")
     )

@@ -106,8 +106,8 @@ def speed(models: list[Model], options: argparse.Namespace) -> None:
     columns = ("stock", "lowbit", "gain", "ik_llama.cpp")
     titled = [f"{test}: {columns[0]}" for test in ("prompt", "decoding")]
     print_head(
-        "Tokens a second", "model", "threads", titled[0], *columns[1:], titled[1], *columns[1:],
-        "lowbit's share of read bandwidth",
+        "llama.cpp: tokens a second", "model", "threads",
+        titled[0], *columns[1:], titled[1], *columns[1:], "lowbit's share of read bandwidth",
     )  # fmt: skip
     for threads in options.threads:
         for model in models:
@@ -124,7 +124,7 @@ def speed(models: list[Model], options: argparse.Namespace) -> None:
 
 def footprint(models: list[Model], options: argparse.Namespace) -> None:
     print_head(
-        "With default flags", "model", "file MB", "peak MB: stock", "lowbit",
+        "llama.cpp with default flags", "model", "file MB", "peak MB: stock", "lowbit",
         "seconds to the first token: stock", "lowbit",
     )  # fmt: skip
     for model in models:
@@ -142,7 +142,7 @@ def footprint(models: list[Model], options: argparse.Namespace) -> None:
 
 
 def quality(models: list[Model], _options: argparse.Namespace) -> None:
-    print_head("KL divergence from the f16 model", "model", "stock", "lowbit", "change")
+    print_head("llama.cpp: KL divergence from f16", "model", "stock", "lowbit", "change")
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "text")
         text.write_bytes(gzip.decompress(TEXT.read_bytes())[20_000:])  # past the front matter

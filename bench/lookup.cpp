@@ -37,7 +37,7 @@ void one_row(const Context& context) {
   std::printf("| format | D = 64 | D = 128 | D = 256 |\n|---|---|---|---|\n");
   for (const char* format :
        {"fbgemm", "fbgemm:bits=8", "torchao", "mx4", "fp8_e4m3", "deepspeed"}) {
-    std::printf("| %s |", format);
+    std::printf("| `%s` |", format);
     for (const int64_t cols : {64, 128, 256}) {
       std::printf(" %.0f |", one_row_nanoseconds(context, format, cols));
     }

@@ -49,7 +49,7 @@ def main(tables: int = 26, rows: int = 200_000) -> None:
         "p99",
         "FBGEMM p50",
         "p99",
-        "ratio of p50",
+        "speed at p50",
         "greatest difference",
     )
     print_head(f"DLRM, {tables} int4 tables of {rows} x {COLS}, bags of about {BAG}: ms", *columns)

@@ -29,6 +29,12 @@ def operations(times: int) -> dict[str, Work]:
     indices = np.random.default_rng(0).integers(0, 100_000, 40_000 * times)
     offsets, rows = np.arange(0, len(indices) + 1, 40), values(len(indices), 128)
     tables = [table] * (100 * times)
+    table_set, ids = lowbit.TableSet(tables), np.resize(np.arange(32), (16 * times, 8))
+    experts = [lowbit.prepack(lowbit.quantize(x[:128], FORMAT)) for _ in range(32 * times)]
+    spread_ids = np.resize(np.arange(len(experts)), ids.shape)
+    inputs = values(1024, 512)
+    importance, hessian = np.square(inputs).mean(0), lowbit.FactoredHessian(inputs.T @ inputs)
+    narrow = values(512 * times, 512)
     return {
         "quantize": lambda: lowbit.quantize(x, out=q),
         "dequantize": lambda: lowbit.dequantize(q, out=x),
@@ -39,9 +45,16 @@ def operations(times: int) -> dict[str, Work]:
         "bags, by batch": lambda: lowbit.embedding_bag(table, indices, offsets),
         "bags, by tables": lambda: lowbit.embedding_bag(tables, indices, offsets),
         "bags, by length": lambda: lowbit.embedding_bag(table, indices, offsets[::times]),
+        "bags, by tables of a set": lambda: lowbit.embedding_bag(table_set, indices, offsets),
         "matmul, by M": lambda: lowbit.matmul(tall, usual, "int8"),
         "matmul, by N": lambda: lowbit.matmul(tall[:16], weights, "int8"),
         "matmul, by K": lambda: lowbit.matmul(deep_x, deep, "int8"),
+        "experts, by tokens": lambda: lowbit.grouped_matmul(tall, experts[:32], ids, "int8"),
+        "experts, by tokens and experts": lambda: lowbit.grouped_matmul(
+            tall, experts, spread_ids, "int8"
+        ),
+        "quantize with importance": lambda: lowbit.quantize(narrow, FORMAT, importance=importance),
+        "quantize with a Hessian": lambda: lowbit.quantize(narrow, FORMAT, hessian=hessian),
     }
 
 
