@@ -35,6 +35,8 @@ void* allocate_on_cpu(uint64_t bytes) {
   return memory;
 }
 
+void free_on_cpu(void* memory) { operator delete (memory, std::align_val_t{kAlignment}); }
+
 const GpuDevice& gpu_for_events(const lowbit_context* context) {
   const GpuDevice* gpu = gpu_of(context);
   if (gpu == nullptr) fail(LOWBIT_UNSUPPORTED, "a CPU has no events");
@@ -58,7 +60,7 @@ lowbit_status lowbit_alloc(const lowbit_context* context, uint64_t bytes, void**
 void lowbit_free(const lowbit_context* context, void* memory) {
   if (context == nullptr || memory == nullptr) return;
   if (context->gpu != nullptr) return context->gpu->free(memory);
-  operator delete (memory, std::align_val_t{kAlignment});
+  free_on_cpu(memory);
 }
 
 lowbit_status lowbit_alloc_async(const lowbit_context* context, uint64_t bytes, void* stream,
@@ -75,7 +77,7 @@ lowbit_status lowbit_free_async(const lowbit_context* context, void* memory, voi
                                 lowbit_error* error) {
   return guarded("free", error, [&] {
     const GpuDevice* gpu = gpu_of(context, stream);
-    if (gpu == nullptr) return std::free(memory);
+    if (gpu == nullptr) return free_on_cpu(memory);
     if (memory != nullptr) gpu->free_async(memory, stream);
   });
 }
