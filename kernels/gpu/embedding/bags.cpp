@@ -35,9 +35,10 @@ struct Pool {
   float bias;
   int64_t count;
 
+  // nvcc leaves a range-for rolled here, and then keeps the whole pool in local memory.
   LOWBIT_DEVICE void join_bias() {
     LOWBIT_UNROLL
-    for (float& value : values) value += bias;
+    for (int col = 0; col < kCols; ++col) values[col] += bias;
     bias = 0;
   }
 
