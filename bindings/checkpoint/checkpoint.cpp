@@ -121,7 +121,7 @@ void check_arguments(const lowbit_checkpoint* checkpoint, const char* name, cons
   if (checkpoint.tensors.contains(name))
     refuse(name + " is quantized; use lowbit_checkpoint_tensor");
   if (checkpoint.arrays.contains(name))
-    refuse(name + " is not quantized; use lowbit_checkpoint_array");
+    refuse(name + " is not quantized; use lowbit_checkpoint_dense");
   if (checkpoint.tensors.contains(name + "/permuted")) {
     refuse(name + " has its inputs in another order; use its /permuted and /column_order");
   }
@@ -168,7 +168,7 @@ lowbit_status lowbit_checkpoint_open(const char* location, lowbit_checkpoint** c
 
 void lowbit_checkpoint_close(lowbit_checkpoint* checkpoint) { delete checkpoint; }
 
-const char* lowbit_checkpoint_name(const lowbit_checkpoint* checkpoint, int64_t index) {
+const char* lowbit_checkpoint_tensor_name(const lowbit_checkpoint* checkpoint, int64_t index) {
   if (checkpoint == nullptr || uint64_t(index) >= checkpoint->names.size()) return nullptr;
   return checkpoint->names[index].c_str();
 }
@@ -184,7 +184,7 @@ lowbit_status lowbit_checkpoint_tensor(const lowbit_checkpoint* checkpoint, cons
   });
 }
 
-lowbit_status lowbit_checkpoint_array(const lowbit_checkpoint* checkpoint, const char* name,
+lowbit_status lowbit_checkpoint_dense(const lowbit_checkpoint* checkpoint, const char* name,
                                       lowbit_dense* array, lowbit_error* error) {
   return guarded(error, [&] {
     check_arguments(checkpoint, name, array);

@@ -204,14 +204,14 @@ LOWBIT_API lowbit_status lowbit_capture_id(const lowbit_context *context, void *
  *   record    makes a cudaEvent_t or hipEvent_t that stands for the stream's work so far. It may
  *             outlive the stream. One from a capture serves only to wait in that capture.
  *   wait      puts the stream's later work after the event's.
- *   query     gives 1 if the event's work has ended, else 0.
+ *   is_done   gives 1 if the event's work has ended, else 0.
  *   destroy   may come at any time before the context is destroyed. NULL is allowed. */
 LOWBIT_API lowbit_status lowbit_event_record(const lowbit_context *context, void *stream,
                                              void **event, lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_event_wait(const lowbit_context *context, void *event, void *stream,
                                            lowbit_error *error);
-LOWBIT_API lowbit_status lowbit_event_query(const lowbit_context *context, void *event,
-                                            int32_t *is_done, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_event_is_done(const lowbit_context *context, void *event,
+                                              int32_t *is_done, lowbit_error *error);
 LOWBIT_API void lowbit_event_destroy(const lowbit_context *context, void *event);
 
 typedef struct lowbit_selftest_args {
@@ -500,11 +500,11 @@ typedef struct lowbit_quantize_args {
    * `importance` is [1, cols], f32, f16 or bf16: each input's mean square. Scales are searched for
    * the least error, weighted by it. FP8 elements have no use for that.
    *
-   * `factor` is what lowbit_factor_hessian made. Scales are searched, and then each column's error
-   * is made up for by those that are rounded after it. */
+   * `hessian_factor` is what lowbit_factor_hessian made. Scales are searched, and then each
+   * column's error is made up for by those that are rounded after it. */
   lowbit_dense importance;
-  const void *factor;
-  uint64_t factor_bytes;
+  const void *hessian_factor;
+  uint64_t hessian_factor_bytes;
 } lowbit_quantize_args;
 
 /* Encodes x into the planes of `out`, padding included, with the bytes that upstream would write.

@@ -131,8 +131,8 @@ lowbit_status lowbit_event_wait(const lowbit_context* context, void* event, void
                  [&] { gpu_for_events(context).wait_for_event(require(event, "event"), stream); });
 }
 
-lowbit_status lowbit_event_query(const lowbit_context* context, void* event, int32_t* is_done,
-                                 lowbit_error* error) {
+lowbit_status lowbit_event_is_done(const lowbit_context* context, void* event, int32_t* is_done,
+                                   lowbit_error* error) {
   return guarded("event", error, [&] {
     *require(is_done, "is_done") = 0;
     *is_done = gpu_for_events(context).is_done(require(event, "event")) ? 1 : 0;

@@ -43,8 +43,8 @@ void check_factor(const Factor& factor) {
     is_sound = col >= 0 && col < factor.cols() && is_finite(factor.pivots().get(0, rank));
   }
   if (is_sound) return;
-  fail(LOWBIT_INVALID_ARGUMENT, "factor is not what lowbit_factor_hessian made for %lld columns",
-       ll(factor.cols()));
+  fail(LOWBIT_INVALID_ARGUMENT,
+       "hessian_factor is not what lowbit_factor_hessian made for %lld columns", ll(factor.cols()));
 }
 
 // Gives a column at which H is not positive semidefinite, or kNoFault.
@@ -90,13 +90,15 @@ void factor_hessian(Call& call, const lowbit_factor_hessian_args& args) {
 }  // namespace
 
 bool has_statistics(const lowbit_quantize_args& args) {
-  return !is_absent(args.importance) || args.factor != nullptr || args.factor_bytes != 0;
+  return !is_absent(args.importance) || args.hessian_factor != nullptr ||
+         args.hessian_factor_bytes != 0;
 }
 
 CalibratedProblem with_statistics(const Call& call, const QuantizeProblem& plain,
                                   const lowbit_quantize_args& args) {
-  CalibratedProblem p = {plain, {}, args.factor != nullptr || args.factor_bytes != 0, nullptr};
-  const char* name = p.has_factor ? "factor" : "importance";
+  CalibratedProblem p = {
+      plain, {}, args.hessian_factor != nullptr || args.hessian_factor_bytes != 0, nullptr};
+  const char* name = p.has_factor ? "hessian_factor" : "importance";
   const int64_t cols = plain.out.cols;
   if (call.on_gpu()) fail(LOWBIT_UNSUPPORTED, "%s applies only on a CPU", name);
   require_width(name, cols);
@@ -107,7 +109,8 @@ CalibratedProblem with_statistics(const Call& call, const QuantizeProblem& plain
                                                                     : nullptr;
   if (other != nullptr) fail(LOWBIT_INVALID_ARGUMENT, "%s and %s are both set", name, other);
   if (p.has_factor) {
-    p.factor = call.input("factor", args.factor, args.factor_bytes, Factor::bytes_for(cols));
+    p.factor = call.input("hessian_factor", args.hessian_factor, args.hessian_factor_bytes,
+                          Factor::bytes_for(cols));
     if (!call.is_query()) check_factor(Factor(p.factor, cols));
     return p;
   }

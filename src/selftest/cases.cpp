@@ -94,8 +94,8 @@ Call calibrated(Trial& trial, const Shape& shape, const Format* format) {
     auto args = args_on<lowbit_quantize_args>(side);
     args.x = side(x);
     args.out = side(out);
-    args.factor = factoring.factor;
-    args.factor_bytes = bytes;
+    args.hessian_factor = factoring.factor;
+    args.hessian_factor_bytes = bytes;
     return lowbit_quantize(side.context(), &args, error);
   };
 }

@@ -115,8 +115,8 @@ class Trial : Operands {
                                               nullptr};
       auto plan = sized<lowbit_plan>();
       if (!succeeds(lowbit_factor_hessian_query, context(), &factoring, &plan)) return;
-      args.factor_bytes = factoring.factor_bytes = usually(plan.output_bytes);
-      args.factor = factoring.factor = memory(factoring.factor_bytes);
+      args.hessian_factor_bytes = factoring.factor_bytes = usually(plan.output_bytes);
+      args.hessian_factor = factoring.factor = memory(factoring.factor_bytes);
       call(lowbit_factor_hessian_query, lowbit_factor_hessian, factoring);
     }
     call(lowbit_quantize_query, lowbit_quantize, args);

@@ -35,10 +35,10 @@ void check_tensor(const lowbit_tensor* tensor) {
 void read_all(const std::filesystem::path& path, bool has_known_bytes) {
   lowbit_checkpoint* checkpoint = nullptr;
   if (!succeeds(lowbit_checkpoint_open, path.c_str(), &checkpoint)) return;
-  for (int64_t i = 0; const char* name = lowbit_checkpoint_name(checkpoint, i); ++i) {
+  for (int64_t i = 0; const char* name = lowbit_checkpoint_tensor_name(checkpoint, i); ++i) {
     lowbit_dense array = {};
     const lowbit_tensor* tensor = nullptr;
-    const bool is_array = succeeds(lowbit_checkpoint_array, checkpoint, name, &array);
+    const bool is_array = succeeds(lowbit_checkpoint_dense, checkpoint, name, &array);
     const bool is_tensor = succeeds(lowbit_checkpoint_tensor, checkpoint, name, &tensor);
     if (is_array && has_known_bytes) check_array(array);
     if (is_tensor && has_known_bytes) check_tensor(tensor);

@@ -61,13 +61,13 @@ def test_its_tensors_and_arrays_have_the_saved_values(tmp_path):
     q, bias = lowbit.quantize(normal(4, 64), "nvfp4", tensor_scale="auto"), normal(2, 3)
     lowbit.save(tmp_path / "model.safetensors", {"w": q, "bias": bias})
     c = ctypes.CDLL(lowbit.get_library("lowbit_checkpoint"))
-    c.lowbit_checkpoint_name.restype = ctypes.c_char_p
+    c.lowbit_checkpoint_tensor_name.restype = ctypes.c_char_p
     checkpoint, tensor, array = ctypes.c_void_p(), ctypes.c_void_p(), _abi.Dense()
     assert c.lowbit_checkpoint_open(bytes(tmp_path), ctypes.byref(checkpoint), None) == 0
-    names = [c.lowbit_checkpoint_name(checkpoint, ctypes.c_int64(i)) for i in (0, 1, 2, -1)]
+    names = [c.lowbit_checkpoint_tensor_name(checkpoint, ctypes.c_int64(i)) for i in (0, 1, 2, -1)]
     assert names == [b"bias", b"w", None, None]
 
-    assert c.lowbit_checkpoint_array(checkpoint, b"bias", ctypes.byref(array), None) == 0
+    assert c.lowbit_checkpoint_dense(checkpoint, b"bias", ctypes.byref(array), None) == 0
     assert (array.rows, array.cols, array.dtype) == (2, 3, _abi.F32)
     assert ctypes.string_at(array.data, array.bytes) == bias.tobytes()
     assert c.lowbit_checkpoint_tensor(checkpoint, b"w", ctypes.byref(tensor), None) == 0

@@ -220,11 +220,11 @@ TEST_F(GpuStreams, AnEventPutsOneAfterAnother) {
   must(lowbit_event_record, context.get(), first, &event);
   must(lowbit_event_wait, context.get(), event, second);
   simtMemcpyAsync(&read, &written, 1, simtMemcpyDefault, second);
-  must(lowbit_event_query, context.get(), event, &is_done);
+  must(lowbit_event_is_done, context.get(), event, &is_done);
   EXPECT_EQ(is_done, 0);
   ASSERT_EQ(synchronize(second), LOWBIT_OK);
   EXPECT_EQ(read, 7);
-  must(lowbit_event_query, context.get(), event, &is_done);
+  must(lowbit_event_is_done, context.get(), event, &is_done);
   EXPECT_EQ(is_done, 1);
   lowbit_event_destroy(context.get(), event);
   EXPECT_EQ(lowbit_event_wait(context.get(), nullptr, second, nullptr), LOWBIT_INVALID_ARGUMENT);

@@ -34,8 +34,8 @@ Rows factored(const Context& context, const Plain& hessian) {
 
 lowbit_quantize_args with_factor(const Plain& x, const Quantized& out, const Rows& factor) {
   auto args = quantize_args(x, out);
-  args.factor = factor.data();
-  args.factor_bytes = uint64_t(factor.bytes());
+  args.hessian_factor = factor.data();
+  args.hessian_factor_bytes = uint64_t(factor.bytes());
   return args;
 }
 

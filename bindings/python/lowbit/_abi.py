@@ -145,8 +145,8 @@ class QuantizeArgs(Growable):
         ("tensor_scale", c_float),
         ("reserved", c_int32),
         ("importance", Dense),
-        ("factor", c_void_p),
-        ("factor_bytes", c_uint64),
+        ("hessian_factor", c_void_p),
+        ("hessian_factor_bytes", c_uint64),
     )
 
 
@@ -307,7 +307,7 @@ def _load() -> ctypes.CDLL:
     declare_fallible("capture_id", c_void_p, c_void_p, POINTER(c_uint64))
     declare_fallible("event_record", c_void_p, c_void_p, new_handle)
     declare_fallible("event_wait", c_void_p, c_void_p, c_void_p)
-    declare_fallible("event_query", c_void_p, c_void_p, POINTER(c_int32))
+    declare_fallible("event_is_done", c_void_p, c_void_p, POINTER(c_int32))
     declare("event_destroy", None, c_void_p, c_void_p)
     declare_fallible("selftest", c_void_p, POINTER(SelftestArgs))
     declare_fallible("format_parse", c_char_p, new_handle)

@@ -105,7 +105,10 @@ def quantize(
         factored = hessian if isinstance(hessian, FactoredHessian) else FactoredHessian(hessian)
         if factored.cols != matrix.shape[1]:
             raise Error(f"hessian is for {factored.cols} columns, but x has {matrix.shape[1]}")
-        args.factor, args.factor_bytes = factored._bytes.ctypes.data, factored._bytes.nbytes
+        args.hessian_factor, args.hessian_factor_bytes = (
+            factored._bytes.ctypes.data,
+            factored._bytes.nbytes,
+        )
     _context.run(device, args)
     if out is None:
         tensor._source_dtype = "bfloat16" if array.dtype == _arrays.BFLOAT16 else array.dtype.name

@@ -40,7 +40,7 @@ class Event:
 
     def is_done(self) -> bool:
         is_done = ctypes.c_int32()
-        _abi.call("event_query", self._context.pointer, self._pointer, is_done)
+        _abi.call("event_is_done", self._context.pointer, self._pointer, is_done)
         return bool(is_done.value)
 
 

@@ -21,7 +21,8 @@ LOWBIT_API lowbit_status lowbit_checkpoint_open(const char* location,
 LOWBIT_API void lowbit_checkpoint_close(lowbit_checkpoint* checkpoint);
 
 /* Its tensors' names in order, quantized or not. NULL past the last. */
-LOWBIT_API const char* lowbit_checkpoint_name(const lowbit_checkpoint* checkpoint, int64_t index);
+LOWBIT_API const char* lowbit_checkpoint_tensor_name(const lowbit_checkpoint* checkpoint,
+                                                     int64_t index);
 
 /* A quantized tensor. It has a row for each output, and experts lie one after another, as
  * lowbit_grouped_matmul takes them. Do not destroy it. */
@@ -30,7 +31,7 @@ LOWBIT_API lowbit_status lowbit_checkpoint_tensor(const lowbit_checkpoint* check
                                                   lowbit_error* error);
 
 /* A plain tensor of one of lowbit's dtypes. Its last axis is the columns, and the rest are rows. */
-LOWBIT_API lowbit_status lowbit_checkpoint_array(const lowbit_checkpoint* checkpoint,
+LOWBIT_API lowbit_status lowbit_checkpoint_dense(const lowbit_checkpoint* checkpoint,
                                                  const char* name, lowbit_dense* array,
                                                  lowbit_error* error);
 

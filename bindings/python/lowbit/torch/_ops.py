@@ -72,10 +72,10 @@ _define(
 )
 _define(
     "grouped_linear",
-    "Tensor x, Tensor ids, Tensor? bias, str activations, int experts",
+    "Tensor x, Tensor ids, Tensor? bias, str activations, int expert_count",
     _products.grouped_linear,
-    lambda x, ids, _bias, _activations, experts, shape: x.new_empty(
-        (*ids.shape, shape[0] // experts)
+    lambda x, ids, _bias, _activations, expert_count, shape: x.new_empty(
+        (*ids.shape, shape[0] // expert_count)
     ),
 )
 _define(

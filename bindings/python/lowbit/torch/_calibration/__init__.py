@@ -46,7 +46,7 @@ def calibrate(
     path: str | os.PathLike[str],
     *,
     checkpoint_names: Iterable[str] = (),
-    progress: Callable[[float], object] = lambda share: None,
+    progress: Callable[[float], object] | None = None,
 ) -> None:
     """Writes statistics of a causal language model, for `quantize_(calibration=path)`.
 
@@ -63,9 +63,10 @@ def calibrate(
         raise lowbit.Error("the model is quantized already; calibrate it in floats")
     tokens = tokens.to(next(model.parameters()).device, torch.int64)
     with replacing(Path(path)) as draft, _frozen(model):
-        uses = gradients.measure(model, tokens, lambda share: progress(0.6 * share))
+        report = progress or (lambda share: None)
+        uses = gradients.measure(model, tokens, lambda share: report(0.6 * share))
         plan = hessians.Plan(uses, tokens.numel())
         for name, target in _transformers.parameter_names(model, checkpoint_names).items():
             plan.add_name(target, name)
         file = File.create(draft, plan.specs, metadata_for(plan.records))
-        hessians.accumulate(model, tokens, plan, file, lambda share: progress(0.4 * share))
+        hessians.accumulate(model, tokens, plan, file, lambda share: report(0.4 * share))
