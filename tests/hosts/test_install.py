@@ -55,10 +55,10 @@ def test_the_library_is_versioned(lib):
     assert "soname: [liblowbit.so.0]" in run("readelf", "-d", lib / "liblowbit.so")
 
 
-OVER_BUDGET = pytest.mark.xfail(strict=True, reason="matmul's kernels bring it to 6.3 MB")
+OVER_BUDGET = pytest.mark.xfail(strict=True, reason="the kernels of six instruction sets bring it to 6.9 MB")
 
 
-@pytest.mark.parametrize("megabytes", [6.5, pytest.param(5, marks=OVER_BUDGET)])
+@pytest.mark.parametrize("megabytes", [7.1, pytest.param(5, marks=OVER_BUDGET)])
 def test_the_library_is_under(lib, megabytes):
     assert (lib / "liblowbit.so").stat().st_size < megabytes * 1e6
 
