@@ -64,7 +64,7 @@ void add_shards(lowbit_checkpoint& checkpoint, const path& index) {
 }
 
 void add_tensor(lowbit_checkpoint& checkpoint, const std::string& name, const json& said) {
-  std::vector<int64_t> shape = said.at("shape");
+  std::vector<int64_t> shape = sizes_in(said.at("shape"));
   const bool is_transposed = said.value("transposed", false);
   if (shape.size() < (is_transposed ? 2U : 1U)) refuse(name + " has too few axes");
   if (is_transposed) std::swap(shape[shape.size() - 2], shape.back());

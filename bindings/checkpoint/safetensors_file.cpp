@@ -28,11 +28,22 @@ void refuse(const std::string& message, lowbit_status status) {
   throw lowbit::Error(error);
 }
 
+std::vector<int64_t> sizes_in(const nlohmann::json& list) {
+  std::vector<int64_t> sizes;
+  for (const nlohmann::json& size : list.get_ref<const nlohmann::json::array_t&>()) {
+    if (!size.is_number_unsigned() || size.get<uint64_t>() > INT64_MAX) {
+      refuse("a tensor's offset or shape is impossible");
+    }
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
 int64_t rows_of(const std::vector<int64_t>& shape) {
   int64_t rows = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const int64_t factor = axis + 1 < shape.size() ? shape[axis] : 1;
-    if (shape[axis] < 0 || __builtin_mul_overflow(rows, factor, &rows)) {
+    if (__builtin_mul_overflow(rows, factor, &rows)) {
       refuse("a tensor's shape is impossible");
     }
   }
@@ -58,9 +69,12 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) {
       if (!said.is_null()) said.get_to(metadata);
       continue;
     }
-    const auto [begin, end] = said.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+    const std::vector<int64_t> offsets = sizes_in(said.at("data_offsets"));
+    if (offsets.size() != 2) refuse(damaged);
+    const uint64_t begin = offsets[0];
+    const uint64_t end = offsets[1];
     if (begin > end || end > tensor_bytes) refuse(damaged);
-    arrays[name] = {said.at("dtype"), said.at("shape"), tensors + begin, end - begin};
+    arrays[name] = {said.at("dtype"), sizes_in(said.at("shape")), tensors + begin, end - begin};
   }
 }
 

@@ -24,7 +24,10 @@ struct Array {
   uint64_t bytes;
 };
 
-// All the axes but the last, multiplied. Throws if a size is negative, or that overflows.
+// Throws unless all are whole, and not negative. The JSON library would round or wrap any number.
+std::vector<int64_t> sizes_in(const nlohmann::json& list);
+
+// All the axes but the last, multiplied. Throws if that overflows.
 int64_t rows_of(const std::vector<int64_t>& shape);
 
 class SafetensorsFile {

@@ -49,6 +49,8 @@ def test_a_refusal_names_its_cause(program, tmp_path):
         (b"\xff" * 9, "w", "is truncated"),
         (whole.replace(b"[4, 64]", b"[4, 62]"), "w", "w/data has the wrong size"),
         (whole.replace(b"[4, 64]", b"[-4,64]"), "w", "shape is impossible"),
+        (whole.replace(b"[4, 64]", b"[4,4e9]"), "w", "shape is impossible"),
+        (whole.replace(b"[1,4]", b"[1e0]"), "w", "shape is impossible"),
         (whole.replace(b"[4, 64]", b"null   "), "w", "is damaged"),
         (whole.replace(b'version":"1', b'version":"9'), "w", "has version 9"),
     ):
