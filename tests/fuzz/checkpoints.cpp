@@ -47,6 +47,7 @@ void read_all(const std::filesystem::path& path, bool has_known_bytes) {
 }
 
 std::filesystem::path written(const char* name, const std::string& content) {
+  std::filesystem::remove(name);  // truncating it would wait for the disk
   std::ofstream(name, std::ios::binary) << content;
   return name;
 }
