@@ -53,7 +53,7 @@ def test_a_real_model_answers_from_lowbits_buffer_in_one_split(model):
 
 def test_stock_llama_cpp_runs_a_file_that_lowbit_wrote(tmp_path):
     output_of("quantize", SMALL.path("F16"), tmp_path / "ours.gguf", "--bits", 6)
-    prompt = ("-p", "The capital of France is", "-n", 8, "--temp", 0, "-no-cnv", "-c", 256)
+    prompt = ("-p", "What is the capital of France?", "-n", 12, "--temp", 0, "-st", "-c", 256)
     assert "Paris" in run(TOOLS / "llama-completion", "-m", tmp_path / "ours.gguf", *prompt).stdout
 
 
