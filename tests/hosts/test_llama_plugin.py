@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import lowbit.torch
 from commands import output_of
 
 ROOT = Path(__file__).parents[2]
@@ -57,11 +58,15 @@ def test_stock_llama_cpp_runs_a_file_that_lowbit_wrote(tmp_path):
     assert "Paris" in run(TOOLS / "llama-completion", "-m", tmp_path / "ours.gguf", *prompt).stdout
 
 
-@pytest.mark.parametrize("model", [SMALL, EXPERTS], ids=str)
-def test_pytorch_runs_llama_cpps_file_still_packed(model, tmp_path):
+def test_pytorch_refuses_by_name_an_architecture_that_transformers_cannot_read():
+    with pytest.raises(lowbit.Error, match=r"transformers cannot make a model .* a granitemoe"):
+        lowbit.torch.from_pretrained(EXPERTS.path())
+
+
+def test_pytorch_runs_llama_cpps_file_still_packed(tmp_path):
     program = f"""
 import lowbit.torch, transformers
-model = lowbit.torch.from_pretrained("{model.path()}")
+model = lowbit.torch.from_pretrained("{SMALL.path()}")
 assert sum(parameter.nbytes for parameter in model.parameters()) < 5e6
 model.save_pretrained("{tmp_path}")
 model = lowbit.torch.from_pretrained("{tmp_path}")
