@@ -110,6 +110,13 @@ file(GLOB entry_points ${PROJECT_SOURCE_DIR}/src/api/*.cpp)
 set_source_files_properties(${entry_points} TARGET_DIRECTORY lowbit_baseline
   PROPERTIES COMPILE_OPTIONS "-g;$<$<CXX_COMPILER_ID:GNU>:-fno-var-tracking>")
 
+# The program that the next release will freeze. Until then it opens the first one's checkpoint.
+if(TARGET lowbit_checkpoint AND NOT is_sanitized AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/compat/next/program.c)
+  add_executable(next_release compat/next/program.c)
+  target_link_libraries(next_release PRIVATE lowbit_checkpoint)
+  add_test(NAME next_release COMMAND next_release WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/compat/0.1)
+endif()
+
 if(TARGET quickstart)
   add_test(NAME quickstart COMMAND quickstart)
   set_tests_properties(quickstart PROPERTIES

@@ -9,10 +9,12 @@ from safetensors.numpy import save_file
 
 import lowbit
 import surface
+import torch_files
 from lowbit import _tuning
 
 HERE = Path(__file__).parent
 HEADER = HERE.parents[1] / "include/lowbit/lowbit.h"
+CHECKPOINT_HEADER = HERE.parents[1] / "bindings/checkpoint/include/lowbit/checkpoint.h"
 LAST_RESORTS = ("matmul.reference", "matmul.f32.cuda")
 
 
@@ -40,17 +42,28 @@ def write_tuning_table(path, device):
     path.write_text(_tuning.table_of(results, lowbit.device_name(device)))
 
 
+def promises(lines):
+    """Of a function's lists of enough parameters, only the first, which is the shortest."""
+    first = {}
+    for line in lines:
+        first.setdefault(line.partition(" needs only ")[0], line)
+    return first.values()
+
+
 def main(build):
     folder = HERE / lowbit.__version__.rpartition(".")[0]
     folder.mkdir(exist_ok=True)
     if (folder / "lowbit.h").exists():
         sys.exit(f"{folder} is frozen already")
     library = Path(build) / "liblowbit.so"
+    (HERE / "next/program.c").rename(folder / "program.c")
     shutil.copy(HEADER, folder)
+    shutil.copy(CHECKPOINT_HEADER, folder)
     surface.describe_abi(library, HEADER, folder / "liblowbit.abi")
     for kind, lines in {**surface.core(library, HEADER), "torch": surface.of_torch()}.items():
-        (folder / f"{kind}.txt").write_text("".join(f"{line}\n" for line in lines))
+        (folder / f"{kind}.txt").write_text("".join(f"{line}\n" for line in promises(lines)))
     write_checkpoint(folder)
+    torch_files.write(folder / "torch")
     write_tuning_table(folder / "cpu.tuning", "cpu")
     write_tuning_table(folder / "sm_89.tuning", "cuda")
 

@@ -16,6 +16,7 @@ FORMAT_NAMES = """
     executorch:signed=no,zeros=yes,scale=f16 executorch:bits=2 mx4 mx4:group=6 fp8_e4m3
     fp8_e4m3:group=128 fp8_e4m3fnuz:group=tensor fp8_e5m2:group=128x128 mxfp4 mxfp4:swizzled=yes
     mxfp8_e4m3 mxfp8_e5m2 nvfp4 q4_0 q4_1 q5_0 q8_0 q4_k q5_k q6_k gguf_mxfp4
+    q5_1 q2_k q3_k iq4_nl iq4_xs tq2_0 nf4 nf4:group=32
 """.split()  # noqa: SIM905
 
 
@@ -98,11 +99,12 @@ def of_torch():
     import lowbit.torch
 
     members = dict.fromkeys(("Embedding", "EmbeddingBag", "Linear"), ("__init__", "forward"))
-    members["TableBatchedEmbeddingBags"] = ("__init__", "forward")
+    members["TableBatchedEmbeddingBags"] = ("__init__", "forward", "from_fbgemm")
     members["QuantizedWeight"] = ("__init__",)
-    members["ShardedTable"] = ("__init__", "embedding", "embedding_bag")
+    members["ShardedTable"] = ("__init__", "embedding", "embedding_bag", "close")
     operators = (
-        getattr(torch.ops.lowbit, name) for name in ("embedding", "embedding_bag", "linear")
+        getattr(torch.ops.lowbit, name)
+        for name in ("embedding", "embedding_bag", "linear", "grouped_linear")
     )
     layer = lowbit.torch.Linear(lowbit.quantize(torch.ones(1, 32), "int4:zeros=yes"), torch.ones(1))
     return [

@@ -80,10 +80,12 @@ def test_abidiff_finds_no_break_though_it_would_find_one(release, tmp_path):
 
 def test_its_program_runs(release, tmp_path):
     program = tmp_path / "program"
+    (tmp_path / "lowbit").symlink_to(release)  # for <lowbit/lowbit.h>
+    libraries = (LIBRARY, BUILD / "liblowbit_checkpoint.so", f"-Wl,-rpath,{BUILD}")
     surface.output_of(
-        "cc", "-std=c99", release / "program.c", LIBRARY, f"-Wl,-rpath,{BUILD}", "-o", program
+        "cc", "-std=c99", "-I", tmp_path, release / "program.c", *libraries, "-o", program
     )
-    result = subprocess.run([program], capture_output=True, text=True, check=False)
+    result = subprocess.run([program], cwd=release, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
 
 

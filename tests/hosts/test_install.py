@@ -55,7 +55,9 @@ def test_the_library_is_versioned(lib):
     assert "soname: [liblowbit.so.0]" in run("readelf", "-d", lib / "liblowbit.so")
 
 
-OVER_BUDGET = pytest.mark.xfail(strict=True, reason="the kernels of six instruction sets bring it to 6.9 MB")
+OVER_BUDGET = pytest.mark.xfail(
+    strict=True, reason="the kernels of six instruction sets bring it to 6.9 MB"
+)
 
 
 @pytest.mark.parametrize("megabytes", [7.1, pytest.param(5, marks=OVER_BUDGET)])

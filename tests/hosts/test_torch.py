@@ -16,6 +16,7 @@ from torch import nn
 import lowbit
 import manual
 import surface
+import torch_files
 from lowbit.torch import Embedding, EmbeddingBag, Linear, QuantizedWeight, quantize_
 
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2, 6], [2, 7, 1, 8, 2, 8, 1, 8]])
@@ -205,6 +206,15 @@ def test_what_each_release_promised_is_still_there():
     promised = {line for path in lists for line in path.read_text().splitlines()}
     assert promised
     assert promised - set(surface.of_torch()) == set()
+
+
+def test_what_was_stored_with_each_release_opens(tmp_path):
+    torch_files.write(tmp_path / "today")
+    for folder in [tmp_path / "today", *Path(surface.__file__).parent.glob("*/torch")]:
+        expected = safetensors.torch.load_file(folder / "outputs.safetensors")
+        torch.testing.assert_close(torch_files.outputs(folder), expected)
+        model, statistics = torch_files.mixture_of_experts(), folder / "statistics.safetensors"
+        assert logits(quantize_(model, "int4:group=32", calibration=statistics)).isfinite().all()
 
 
 def test_a_layer_keeps_its_hooks_its_attributes_and_torchs_keyword():
