@@ -14,6 +14,15 @@ from torch.utils import _pytree, dlpack
 import simt
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
+READ_NO_VALUES = (
+    "empty",
+    "new_empty",
+    "data_ptr",
+    "contiguous",
+    "numel",
+    "is_neg",
+    "is_contiguous",
+)
 
 
 class StandInGpu(TorchFunctionMode):
@@ -61,7 +70,7 @@ class StandInGpu(TorchFunctionMode):
             return function(*args, **kwargs)
         if kwargs.get("device") is not None:
             on_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", CPU
-        if on_gpu and name not in ("empty", "new_empty", "data_ptr", "contiguous", "numel"):
+        if on_gpu and name not in READ_NO_VALUES:
             simt.finish(self.stream)
         result = function(*args, **kwargs)
         if on_gpu:

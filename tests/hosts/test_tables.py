@@ -117,14 +117,15 @@ def test_quantize_takes_over_pytorchs_quantized_tables(qconfig):
             torch.nn.Embedding(20, 48),
         ]
     )
+    model[1].weight.data.copy_(model[0].weight)
     model.qconfig = getattr(quantization, qconfig)
     model = quantization.convert(quantization.prepare(model))
     weights = torch.rand(50)
 
     given = {"indices": INDICES, "offsets": OFFSETS, "per_sample_weights": weights}
     bags = model[0](**given)
-    # PyTorch's own lookup reads 4-bit rows as if they had 8.
-    rows = model[1].weight().dequantize()[INDICES]
+    # Bags of one row, since PyTorch's own lookup reads 4-bit rows as if they had 8.
+    rows = model[0](INDICES, torch.arange(len(INDICES) + 1))
     quantize_(model, "int8")
     assert isinstance(model[0], lowbit.torch.EmbeddingBag)
     assert model[1].weight.format.startswith("fbgemm")

@@ -208,6 +208,7 @@ def test_what_each_release_promised_is_still_there():
     assert promised - set(surface.of_torch()) == set()
 
 
+@pytest.mark.filterwarnings("ignore:.*stay in floats")
 def test_what_was_stored_with_each_release_opens(tmp_path):
     torch_files.write(tmp_path / "today")
     for folder in [tmp_path / "today", *Path(surface.__file__).parent.glob("*/torch")]:

@@ -93,6 +93,7 @@ def test_each_architecture_stays_close_to_its_float_self(family, dtype):
     assert packed_share(model) > 0.85
 
 
+@pytest.mark.filterwarnings("ignore:.*is coarse for the head")
 @pytest.mark.parametrize("family", ARCHITECTURES)
 def test_each_architecture_comes_back_from_save_pretrained(family, tmp_path):
     model = quantize_(tiny(family), "int4:group=32")
