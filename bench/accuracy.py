@@ -60,7 +60,15 @@ def compare(matrices: list[Array], format: str, search: str | None, peer: str) -
 
 def main() -> None:
     lowbit.set_num_threads(1)
-    headers = ("format", "search", "ggml", "tensors", "error", "ns a weight", "ggml's")
+    headers = (
+        "format",
+        "search",
+        "ggml's type",
+        "tensors",
+        "error against ggml's",
+        "ns a weight",
+        "ggml's ns",
+    )
     for model in MODELS:
         entries = open_model(model).entries.items()
         matrices = [

@@ -19,8 +19,8 @@ MARKED_TABLE = re.compile(r"(<!-- (\S+): (.+) -->\n)(\|.*\n)*")
 def matmul_table(processor: str) -> Table:
     rows = matmul_rows(processor)
     one, two = ([c["m"] for c in next(iter(rows.values())) if c["threads"] == n] for n in (1, 2))
-    batches = [f"M = {one[0]}", *one[1:], f"two threads, M = {two[0]}", *two[1:]]
-    table = [["weights", "how", f"ms at M = {one[0]}", f"at {one[-1]}", *map(str, batches)]]
+    batches = [f"speed, M = {one[0]}", *one[1:], f"two threads, M = {two[0]}", *two[1:]]
+    table = [["weights", "how", f"ms, M = {one[0]}", f"ms, M = {one[-1]}", *map(str, batches)]]
     for section, format, shape in sorted(rows, key=lambda row: get_args(Section).index(row[0])):
         cells = rows[section, format, shape]
         table.append(

@@ -115,7 +115,16 @@ def main(root: str) -> None:
         rows += [
             row(label, folder, by, dtype) for by in loaders for dtype in ("bfloat16", "float32")
         ]
-    titles = ("model", "loaded by", "dtype", "MB", "peak MB", "tokens/s, 1 thread", "2", "answer")
+    titles = (
+        "model",
+        "loaded by",
+        "dtype",
+        "MB",
+        "peak MB",
+        "tokens/s, 1 thread",
+        "2 threads",
+        "answer",
+    )
     print("\nSaved models\n")
     print(tabulate(rows, titles, "github", floatfmt=".1f"))
 

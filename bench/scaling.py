@@ -73,7 +73,7 @@ def workspace_of(work: Work) -> int:
 
 def main() -> None:
     lowbit.set_num_threads(1)
-    print_head("Ten times the work", "operation", "ms", "times", "workspace, kB", "times")
+    print_head("Ten times the work", "operation", "ms", "its growth", "workspace, kB", "its growth")
     for (name, small), large in zip(operations(1).items(), operations(10).values(), strict=True):
         first, second = medians([lambda _, work=work: work() for work in (small, large)], 1)
         before, after = workspace_of(small), workspace_of(large)

@@ -26,7 +26,13 @@ def main() -> None:
         as_f16 = sent // (shard.nbytes // ROWS) * 2 * COLS
         rows.append([format, sent, as_f16, as_f16 / sent, (as_f16 + asking) / (sent + asking)])
     if dist.get_rank() == 0:
-        headers = ("format", "row bytes sent", "as f16", "fewer", "with the indices")
+        headers = (
+            "format",
+            "row bytes sent",
+            "as f16",
+            "times fewer",
+            "the same, counting indices",
+        )
         print("\nSharded tables\n")
         print(tabulate(rows, headers, "github", floatfmt=".2f"))
     dist.destroy_process_group()
