@@ -145,7 +145,8 @@ def test_an_output_that_would_lose_something_or_lie_is_refused(model, tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGKILL])
 def test_nothing_stays_when_it_is_killed_while_writing(model, tmp_path, output, ending):
     program = (
-        "import os, sys, lowbit.cli;"
+        "import os, signal, sys, lowbit.cli;"
+        "signal.signal(signal.SIGHUP, signal.SIG_DFL);"  # the tests may be running under nohup
         f"lowbit.quantize = lambda *_, **__: os.kill(os.getpid(), {ending.value});"
         "lowbit.cli.main(sys.argv[1:])"
     )
