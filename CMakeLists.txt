@@ -107,7 +107,17 @@ set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 # Forced inlining is for speed, and for code that is built with an instruction set's flags. The
 # reference kernels need neither, and would take several times as long to compile.
 file(GLOB reference_sources kernels/reference/*.cpp)
-set_source_files_properties(${reference_sources} PROPERTIES COMPILE_DEFINITIONS LOWBIT_QUICK_COMPILE)
+set_source_files_properties(${reference_sources} kernels/formats/copy_row.cpp PROPERTIES COMPILE_DEFINITIONS LOWBIT_QUICK_COMPILE)
+
+# -O3 would make most of this code larger and no faster. These files need its vectorizer.
+target_compile_options(lowbit_baseline PRIVATE $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(
+  kernels/drivers/calibrated/calibrated.cpp
+  kernels/drivers/calibrated/factoring.cpp
+  kernels/drivers/convert.cpp
+  kernels/drivers/recode.cpp
+  src/api/lookup.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 include(cmake/isas.cmake)
 include(cmake/install.cmake)

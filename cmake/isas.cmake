@@ -6,7 +6,8 @@ set(lowbit_codec_sources
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/fp8.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/gguf.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/streams.cpp
-  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/torchao.cpp)
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/codecs/torchao.cpp
+  ${PROJECT_SOURCE_DIR}/kernels/cpu/quantize/stats.cpp)
 set(lowbit_int8_panel_sources
   ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/micro/int8_blocks.cpp
   ${PROJECT_SOURCE_DIR}/kernels/cpu/matmul/micro/int8_tiles.cpp)
@@ -20,6 +21,8 @@ set(lowbit_isa_sources
   cpu/embedding/decode.cpp
   cpu/embedding/lookups_staged.cpp
   cpu/embedding/packed_tiles.cpp
+  cpu/matmul/driver.cpp
+  cpu/matmul/fp8_rows_driver.cpp
   cpu/matmul/micro/column_scales.cpp
   cpu/matmul/micro/float_narrow.cpp
   cpu/matmul/micro/float_panels.cpp
@@ -27,13 +30,14 @@ set(lowbit_isa_sources
   cpu/matmul/micro/fp8_rows.cpp
   cpu/matmul/pack/activations.cpp
   cpu/matmul/pack/block_panels.cpp
+  cpu/matmul/pack/int8_activations.cpp
   cpu/matmul/pack/panel_params.cpp
   cpu/matmul/pack/panels.cpp
   cpu/matmul/pack/prepack_tiles.cpp
+  cpu/matmul/slices.cpp
   cpu/quantize/calibrated.cpp
   cpu/quantize/quantize.cpp
   cpu/quantize/search.cpp
-  cpu/quantize/stats.cpp
   cpu/simd/floats.cpp
   onednn/kernel.cpp)
 list(TRANSFORM lowbit_isa_sources PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
@@ -46,11 +50,17 @@ set(LOWBIT_INT8_OPTIMIZATION "" CACHE STRING
   "In place of that for the int8 kernels, whose many forms take longest to compile")
 set_source_files_properties(${lowbit_int8_sources} PROPERTIES COMPILE_OPTIONS "${LOWBIT_INT8_OPTIMIZATION}")
 
+# A search's scalar code is long and has many short loops, which -O3 would copy for no gain.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/quantize/search.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+
 # `name` is the namespace of the kernels, and `isa` the instruction set whose primitives they use.
 function(lowbit_add_isa_objects target name isa)
   cmake_parse_arguments(PARSE_ARGV 3 arg "" DOT "SOURCES;FLAGS")
   lowbit_add_objects(${target} ${arg_SOURCES})
   target_compile_options(${target} PRIVATE ${LOWBIT_ISA_OPTIMIZATION} ${arg_FLAGS})
+  # GCC would follow each loop that it vectorizes with a second, of half the width.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
   target_compile_definitions(${target} PRIVATE
     LOWBIT_ISA=${isa} LOWBIT_ISA_NAME="${isa}" LOWBIT_PRIMITIVES="kernels/cpu/simd/${isa}/primitives.h"
     LOWBIT_DOT=${name} LOWBIT_DOT_NAME="${name}" LOWBIT_INT8_DOT="kernels/cpu/simd/${isa}/${arg_DOT}")

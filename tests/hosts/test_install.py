@@ -55,14 +55,8 @@ def test_the_library_is_versioned(lib):
     assert "soname: [liblowbit.so.0]" in run("readelf", "-d", lib / "liblowbit.so")
 
 
-OVER_BUDGET = pytest.mark.xfail(
-    strict=True, reason="the kernels of six instruction sets bring it to 6.9 MB"
-)
-
-
-@pytest.mark.parametrize("megabytes", [7.1, pytest.param(5, marks=OVER_BUDGET)])
-def test_the_library_is_under(lib, megabytes):
-    assert (lib / "liblowbit.so").stat().st_size < megabytes * 1e6
+def test_the_library_is_under_5_mb(lib):
+    assert (lib / "liblowbit.so").stat().st_size < 5e6
 
 
 def check_consumer(folder, *options, **variables):

@@ -32,6 +32,31 @@ LOWBIT_INLINE void for_each_segment(int64_t group_cols, int64_t col, int64_t cou
   }
 }
 
+// Most of GGUF's types. No chunk cuts one of their groups.
+template <class Vectors>
+concept HasShortKnownGroups = (Vectors::kFormat.group <= 32);
+
+// The same, in less code where the codec knows its groups' length.
+template <class Vectors, class Visit>
+LOWBIT_INLINE void for_each_segment_of(const Matrix& matrix, int64_t col, int64_t count,
+                                       Visit visit) {
+  if constexpr (HasShortKnownGroups<Vectors>) {
+    constexpr int64_t kCols = Vectors::kFormat.group;
+    assert(col % kCols == 0 && count % kCols == 0);
+    for (int64_t begin = 0, group = col / kCols; begin + kCols <= count; begin += kCols)
+      visit(group++, begin, begin + kCols);
+  } else {
+    for_each_segment(matrix.group_cols, col, count, visit);
+  }
+}
+
+template <class Vectors>
+LOWBIT_FLATTEN __attribute__((noinline)) void unpack_codes(const Matrix& matrix, int64_t row,
+                                                           int64_t col, int64_t count,
+                                                           uint8_t* codes) {
+  Vectors(matrix, row).unpack(col, count, codes);
+}
+
 template <VectorDecoder Vectors, Stores Mode>
 LOWBIT_FLATTEN void decode_groups(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
                                   float* out) {
@@ -39,11 +64,11 @@ LOWBIT_FLATTEN void decode_groups(const Matrix& matrix, int64_t row, int64_t col
   const Vectors codec(matrix, row);
   alignas(kVectorBytes) uint8_t codes[kChunk + kSlack];
   if constexpr (std::is_same_v<typename Vectors::CodeMap, Unchanged>) {
-    codec.unpack(col, count, codes);
+    unpack_codes<Vectors>(matrix, row, col, count, codes);
   } else {
     codec.unpack(col, count, codes, typename Vectors::CodeMap());
   }
-  for_each_segment(matrix.group_cols, col, count, [&](int64_t group, int64_t begin, int64_t end) {
+  for_each_segment_of<Vectors>(matrix, col, count, [&](int64_t group, int64_t begin, int64_t end) {
     const auto params = codec.params(group);
     fill_floats<Mode>(out, begin, end, count,
                       [&](int64_t i) { return codec.values(codes + i, params); });
@@ -52,6 +77,13 @@ LOWBIT_FLATTEN void decode_groups(const Matrix& matrix, int64_t row, int64_t col
 
 LOWBIT_INLINE F32 zero_point_values(const uint8_t* codes, const Params& params) {
   return (to_float(widen_u8(codes)) - params.offset) * params.scale;
+}
+
+template <class Vectors>
+LOWBIT_FLATTEN __attribute__((noinline)) void pack_codes(const Matrix& matrix, int64_t row,
+                                                         int64_t col, int64_t count,
+                                                         const uint8_t* codes) {
+  Vectors(matrix, row).pack(col, count, codes);
 }
 
 // Encoding takes longer chunks if need be, so that each lane can fit a group of 64 columns.
@@ -100,16 +132,16 @@ class RowEncoder {
       const Lookahead ahead = {p_.x.at(row_, col), lookahead, size};
       if (!encode_sixteens(x, count, ahead, codes)) {
         int64_t segment = 0;
-        for_each_segment(group_cols, col, count,
-                         [&](int64_t /*group*/, int64_t begin, int64_t end) {
-                           const Encoder encoder = encoders_.get(segment++);
-                           fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t distinct) {
-                             return codec.codes_of(FourVectors(x + i, distinct), encoder);
-                           });
-                         });
+        for_each_segment_of<Vectors>(
+            p_.out, col, count, [&](int64_t /*group*/, int64_t begin, int64_t end) {
+              const Encoder encoder = encoders_.get(segment++);
+              fill_codes(codes, begin, end, ahead, [&](int64_t i, int64_t distinct) {
+                return codec.codes_of(FourVectors(x + i, distinct), encoder);
+              });
+            });
       }
       store(codes + count, U8{});
-      codec.pack(col, count, codes);
+      pack_codes<Vectors>(p_.out, row_, col, count, codes);
     }
     return true;
   }
@@ -160,12 +192,8 @@ class RowEncoder {
     const int64_t group_cols = p_.out.group_cols;
     bool valid = true;
     int64_t segment = 0;
-    if constexpr (kHasSixteens) {
-      if (fits_by_lanes() && group_cols == 16) segment = fit_by_lanes<16>(x, col, count, valid);
-    }
     if constexpr (!kAlwaysSearches) {
-      if (fits_by_lanes() && group_cols == 32) segment = fit_by_lanes<32>(x, col, count, valid);
-      if (fits_by_lanes() && group_cols == 64) segment = fit_by_lanes<64>(x, col, count, valid);
+      if (fits_by_lanes()) segment = fit_by_lanes(x, col, count, valid);
     }
     int64_t group = group_at(p_.out, col) + segment;
     for (; group * group_cols < col + count; ++group) {
@@ -204,16 +232,16 @@ class RowEncoder {
 
   // Fits the chunk's groups a vector at a time, if they fill one, and gives how many. The last
   // vector may overlap the one before.
-  template <int64_t GroupCols>
   LOWBIT_INLINE int64_t fit_by_lanes(const float* x, int64_t col, int64_t count, bool& valid) {
     const Vectors codec = codec_;
+    const int shift = p_.out.group_shift;
     int64_t segment = 0;
-    const int64_t whole = count / GroupCols;
+    const int64_t whole = count >> shift;
     for (; segment < whole && whole >= kLanes; segment += kLanes) {
       segment = min(segment, whole - kLanes);
-      const LaneStats stats = lane_stats_of<GroupCols>(x + segment * GroupCols);
+      const LaneStats stats = lane_stats_of(x + (segment << shift), p_.out.group_cols);
       if (!stats.finite) break;
-      const int64_t group = col / GroupCols + segment;
+      const int64_t group = (col >> shift) + segment;
       if constexpr (Vectors::kFitting == Fitting::kByLanes) {
         if (p_.out.format.fit != Fit::kSignedPeak || !any(-stats.low == stats.high)) {
           const LaneEncoders lanes = codec.fit_lanes(group, stats, p_.options);
@@ -224,6 +252,7 @@ class RowEncoder {
           continue;
         }
       }
+#pragma GCC unroll 1
       for (int64_t i = 0; i < kLanes; ++i) {
         valid = encoders_.set(segment + i, fit(group + i, stats.of(i))) && valid;
       }
@@ -242,18 +271,6 @@ class RowEncoder {
 template <class Vectors>
 LOWBIT_FLATTEN bool encode_groups(const QuantizeProblem& p, int64_t row) {
   return RowEncoder<Vectors>(p, row).encode();
-}
-
-template <class Vectors>
-LOWBIT_FLATTEN void unpack_codes(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
-                                 uint8_t* codes) {
-  Vectors(matrix, row).unpack(col, count, codes);
-}
-
-template <class Vectors>
-LOWBIT_FLATTEN void pack_codes(const Matrix& matrix, int64_t row, int64_t col, int64_t count,
-                               const uint8_t* codes) {
-  Vectors(matrix, row).pack(col, count, codes);
 }
 
 // ExecuTorch's values are less a middle code, and then less a float. Staged, those are one number.

@@ -56,7 +56,9 @@ template <int64_t Steps = kMostSteps, class Pass>
 LOWBIT_INLINE void for_each_pass(int64_t cols, Pass pass, int64_t at = 0) {
   assert(cols >= kStepCols);
   constexpr int64_t kCols = Steps * kStepCols;
-  for (; cols - at >= (Steps > 1 ? kCols : 1); at += kCols) {
+  constexpr int64_t kLeast = Steps > 1 ? kCols : 1;
+#pragma GCC unroll 1
+  for (; cols - at >= kLeast; at += kCols) {
     pass(std::integral_constant<int64_t, Steps>{}, min(at, cols - kCols));
   }
   if constexpr (Steps > 1) for_each_pass<Steps / 2>(cols, pass, at);

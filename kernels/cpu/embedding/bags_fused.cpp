@@ -64,6 +64,12 @@ class PiecePrefetcher {
   uint64_t place_ = 0;  // in the list of rows, in units of 1 / kOneRow
 };
 
+__attribute__((noinline)) int64_t pass_count(int64_t cols) {
+  int64_t passes = 0;
+  for_each_pass(cols, [&](auto /*steps*/, int64_t /*at*/) { ++passes; });
+  return passes;
+}
+
 template <class Codes, DType Type, bool Weighted>
 struct FusedSums {
   using Scales = RowScales<Type, Codes>;
@@ -71,8 +77,7 @@ struct FusedSums {
   static void run(const BagRun& run) {
     assert((run.weights != nullptr) == Weighted);
     const RowParts parts(run);
-    int64_t passes = 0;
-    for_each_pass(run.cols, [&](auto /*steps*/, int64_t /*at*/) { ++passes; });
+    const int64_t passes = pass_count(run.cols);
     PiecePrefetcher prefetcher(run, parts, passes);
     const int64_t rows = run.starts[run.count];
     const bool are_short = passes > 1 && rows <= 2 * run.count;

@@ -49,25 +49,31 @@ LOWBIT_INLINE void add_to(float* sums, F32 more) { store(sums, load<F32>(sums) +
 
 // Adds the bias to row m's `count` sums from weight row n on, and writes them. `sums` has room up
 // to a whole vector.
-LOWBIT_INLINE void write_sums(const MatmulProblem& p, int64_t m, int64_t n, int64_t count,
-                              float* sums) {
-  int64_t col = n - p.dropped_rows;
-  if (col < 0) {
-    count += col;
-    if (count <= 0) return;
-    std::memmove(sums, sums - col, count * sizeof(float));
-    col = 0;
-  }
-  for (int64_t i = 0; i < count && p.bias.present(); i += kLanes) {
-    alignas(kVectorBytes) float buffer[kLanes];
-    add_to(sums + i, load<F32>(floats_of(p.bias, 0, col + i, min(kLanes, count - i), buffer)));
-  }
-  uint8_t* to = p.out.at(p.out_row(m), col);
-  if (p.out.dtype != DType::kF32 || count % kLanes != 0)
-    return narrow_floats(sums, count, p.out.dtype, to);
-  for (int64_t i = 0; i < count; i += kLanes)
-    store(to + i * sizeof(float), in_register(load<F32>(sums + i)));
-}
+void write_sums(const MatmulProblem& p, int64_t m, int64_t n, int64_t count, float* sums);
+
+// Goes through the blocks of some items, a row of blocks at a time.
+class BlockCursor {
+ public:
+  int64_t top_m = 0;
+  int64_t rows = 0;
+  int64_t top_n = 0;
+  int64_t cols = 0;
+
+  // `sums` has room for the largest block.
+  BlockCursor(const MatmulProblem& p, const Blocking& cut, int64_t begin, int64_t end, float* sums);
+
+  // Writes the block at hand, and clears the sums for the next. False if there is none.
+  bool advance();
+
+ private:
+  const MatmulProblem& p_;
+  const Blocking cut_;
+  float* const sums_;
+  int64_t first_n_;
+  int64_t end_n_;
+  int64_t nc_;
+  int64_t mc_;
+};
 
 // Calls multiply(block) with sums that start at zero.
 template <Blocking Cut = Blocking{}, class Multiply>
@@ -76,43 +82,12 @@ LOWBIT_INLINE int64_t for_each_block(const MatmulProblem& p, int64_t begin, int6
   constexpr int64_t kItemRows = Cut.panels_in_item * kPanelRows;
   static_assert(Cut.most_nc % kItemRows == 0 && Cut.most_nc <= Cut.sums_in_row);
   static_assert(Cut.most_mc % Cut.mr_multiple == 0 && Cut.mr_multiple % Cut.rows_at_least == 0);
-  assert(p.m() > 0 && begin >= 0 && begin <= end);
-  // A wide block pays for bringing x's rows into cache. With few of them, it is better to read the
-  // weights in the order they are stored.
-  const int64_t nc = p.m() <= Cut.mr_multiple ? kItemRows : Cut.most_nc;
-  const int64_t mc = round_up(ceil_div(p.m(), ceil_div(p.m(), Cut.most_mc)), Cut.mr_multiple);
-  const int64_t last_n = min(end * kItemRows, p.n());
   alignas(kCacheLine) float sums[Cut.most_mc][Cut.sums_in_row];
-  for (int64_t top_m = 0; top_m < p.m(); top_m += mc) {
-    for (int64_t top_n = begin * kItemRows; top_n < last_n; top_n += nc) {
-      const BlockOfSums<Cut.sums_in_row> block = {top_m, min(mc, p.m() - top_m), top_n,
-                                                  min(nc, last_n - top_n), sums};
-      std::memset(sums, 0, round_up(block.rows, Cut.rows_at_least) * sizeof sums[0]);
-      for (int64_t m = 0; m < block.rows; ++m) {
-        prefetch<Cache::kL2>(p.out.row(p.out_row(top_m + m)), top_n * size_of(p.out.dtype),
-                             block.cols * size_of(p.out.dtype));
-      }
-      multiply(block);
-      for (int64_t m = 0; m < block.rows; ++m) write_sums(p, top_m + m, top_n, block.cols, sums[m]);
-    }
-  }
+  for (BlockCursor at(p, Cut, begin, end, sums[0]); at.advance();)
+    multiply(BlockOfSums<Cut.sums_in_row>{at.top_m, at.rows, at.top_n, at.cols, sums});
   return kNoFault;
 }
 
-LOWBIT_INLINE Schedule schedule_panels(const MatmulProblem& p, const Cost& cost,
-                                       int64_t workspace_per_row) {
-  if (p.m() == 0 || p.n() == 0) return {};
-  const double per_weight = cost.for_each_pass * double(ceil_div(p.m(), cost.rows_in_pass)) +
-                            cost.for_each_row * double(p.m());
-  const int64_t panels = ceil_div(p.n(), kPanelRows);
-  const int64_t rows = p.n() + (round_up(panels, cost.panels_in_item) - panels) * kPanelRows;
-  const double writing = element_count(p.out) + costs::kRowOverhead * double(p.m());
-  const double reading =
-      costs::kReadingByte * double(p.weights.data.rows) * double(p.weights.data.row_bytes);
-  return {.run = {ceil_div(panels, cost.panels_in_item),
-                  double(rows) * double(p.k()) * per_weight * kRelativeTime + reading + writing},
-          .prepare = {p.m(), double(p.m()) * double(p.k())},
-          .workspace_bytes = p.m() * workspace_per_row};
-}
+Schedule schedule_panels(const MatmulProblem& p, const Cost& cost, int64_t workspace_per_row);
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -63,7 +63,7 @@ struct Operands {
   int64_t ahead;  // bytes from each of those rows to the one that the next call will have
   const float* x;
   int64_t x_pitch;
-  int64_t cols;
+  int64_t cols;  // whole vectors of bytes
   // Only if the rows have several groups: the scale of each of a row's groups, and their size.
   const float* scales[4];
   int log2_group_cols;
@@ -78,10 +78,10 @@ LOWBIT_INLINE F32 scales_at(const Operands& in, int64_t j, int64_t col) {
 }
 
 template <Fp8Widening Widening, Elements Type, bool HasGroups, int64_t Rows>
-LOWBIT_FLATTEN __attribute__((noinline)) void microkernel(const Operands& in, float* out) {
+LOWBIT_FLATTEN void microkernel(const Operands& in, float* out) {
   static constexpr Fp8Type kType = fp8_type(Type);
   constexpr int64_t kNr = weight_rows(Rows);
-  assert(in.cols > 0 && in.cols <= kKc);
+  assert(in.cols > 0 && in.cols <= kKc && in.cols % kVectorBytes == 0);
   F32 sums[Rows][kNr] = {};
   U8 worst[kNr] = {};  // 0xFF after a NaN
   const auto add = [&](int64_t col, int64_t j, U8 bytes) {
@@ -104,8 +104,7 @@ LOWBIT_FLATTEN __attribute__((noinline)) void microkernel(const Operands& in, fl
       sums[m][j] = HasGroups ? fma(dots[m], scales_at(in, j, col), sums[m][j]) : dots[m];
     }
   };
-  int64_t col = 0;
-  for (; col + kVectorBytes <= in.cols; col += kVectorBytes) {
+  for (int64_t col = 0; col < in.cols; col += kVectorBytes) {
     LOWBIT_UNROLL
     for (int64_t j = 0; j < kNr; ++j) {
       prefetch<Cache::kL2>(in.weights[j], in.ahead + col);
@@ -114,100 +113,45 @@ LOWBIT_FLATTEN __attribute__((noinline)) void microkernel(const Operands& in, fl
   }
   LOWBIT_UNROLL
   for (int64_t j = 0; j < kNr; ++j) {
-    if (col < in.cols) add(col, j, load<U8>(Tail(in.weights[j] + col, in.cols - col).bytes));
     const float poison = any(I32(worst[j] == 0xFF) != 0) ? kNaN : 0;
     LOWBIT_UNROLL
     for (int64_t m = 0; m < Rows; ++m) out[m * kNc + j] += sum_of_lanes(sums[m][j]) + poison;
   }
 }
 
-constexpr int64_t kMostGroups = kKc / kStepCols + kVectorBytes;
-
-// The scales of a row's groups over some columns. A 0 follows, for a step that is not there.
-LOWBIT_INLINE void read_scales(const Matrix& weights, const Centring& centring, int64_t row,
-                               int64_t col, int64_t cols, float* scales) {
-  const int64_t count = ceil_div(cols, weights.group_cols);
-  const ParamRow stored = param_rows(weights, band_of(weights, row)).scales;
-  uint8_t gathered[kMostGroups * sizeof(float)];
-  const uint8_t* first = stored.at(group_at(weights, col));
-  if (stored.gap > 0 || count % kLanes != 0) {
-    store(gathered + count * stored.size, U8{});
-    gather_params(stored, group_at(weights, col), count, gathered);
-    first = gathered;
-  }
-  prefetch(first, 8 * stored.row_stride, count * stored.size);
-  centring.convert({first, nullptr, nullptr, count}, scales, nullptr);
-  scales[count] = 0;
-}
-
-template <Fp8Widening Widening, Elements Type, bool HasGroups, int64_t Rows>
-__attribute__((noinline)) void multiply_rows(const MatmulProblem& p, const float* x,
-                                             const OutputBlock& block, int64_t m) {
-  constexpr int64_t kNr = weight_rows(Rows);
-  const Plane& data = p.weights.data;
-  const Centring centring(p.weights.format);
-  alignas(kVectorBytes) float scales[kNr][kMostGroups];
-  for (int64_t col = 0; col < p.k(); col += kKc) {
-    const int64_t next_range = col + kKc < p.k() ? kKc : block.cols * data.stride - col;
-    for (int64_t n = 0; n < block.cols; n += kNr) {
-      Operands in = {
-          .weights = {},
-          .ahead = n + kNr < block.cols ? kNr * data.stride : next_range - n * data.stride,
-          .x = x + m * row_words(p) + col / 4 * Widening::kParts,
-          .x_pitch = row_words(p),
-          .cols = min(kKc, p.k() - col),
-          .scales = {},
-          .log2_group_cols = p.weights.group_shift};
-      for (int64_t j = 0; j < kNr; ++j) {
-        const int64_t row = min(block.top_n + n + j, p.n() - 1);
-        in.weights[j] = data.row(row) + col;
-        // If rows share their scales, those of a panel all do.
-        const bool is_shared = shares_parameters(p.weights);
-        in.scales[j] = scales[is_shared ? 0 : j];
-        if (HasGroups && (!is_shared || (j == 0 && n % kPanelRows == 0))) {
-          read_scales(p.weights, centring, row, col, in.cols, scales[j]);
-        }
-      }
-      microkernel<Widening, Type, HasGroups, Rows>(in, block.sums[m] + n);
-    }
-  }
-}
+// One widening's microkernels, for one type of weights.
+struct Microkernels {
+  void (*for_rows[kMr + 1])(const Operands& in, float* out);
+  int64_t parts;     // the widening's
+  double shortfall;  // likewise
+};
 
 template <Fp8Widening Widening, Elements Type, bool HasGroups>
-void multiply_block(const MatmulProblem& p, const float* x, const OutputBlock& block) {
-  for (int64_t m = 0; m < block.rows; m += kMr) {
-    with_count<kMr>(min(kMr, block.rows - m), [&](auto rows) {
-      multiply_rows<Widening, Type, HasGroups, rows>(p, x, block, m);
-    });
-  }
-  for (int64_t m = 0; m < block.rows; ++m) {
-    const double shortfall =
-        load<double>(x + m * row_words(p) + padded_cols(p)) * Widening::shortfall(fp8_type(Type));
-    for (int64_t n = 0; n < block.cols; ++n) {
-      const float scale =
-          HasGroups ? 1 : load<float>(p.weights.scales.row(band_of(p.weights, block.top_n + n)));
-      block.sums[m][n] = float(block.sums[m][n] * shortfall * scale);
-    }
-  }
+LOWBIT_INLINE Microkernels microkernels() {
+  return {{nullptr, microkernel<Widening, Type, HasGroups, 1>,
+           microkernel<Widening, Type, HasGroups, 2>, microkernel<Widening, Type, HasGroups, 3>,
+           microkernel<Widening, Type, HasGroups, kMr>},
+          Widening::kParts,
+          Widening::shortfall(fp8_type(Type))};
 }
 
 LOWBIT_INLINE bool has_one_float_scale(const Matrix& weights) {
   return is_scaled_fp8(weights.format) && weights.groups == 1;
 }
 
+int64_t multiply(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end,
+                 const Microkernels& kernels);
+
 template <Fp8Widening Widening>
 int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
-  return for_each_block(p, begin, end, [&](const OutputBlock& block) {
-    const float* x = reinterpret_cast<const float*>(workspace) + block.top_m * row_words(p);
-    with_fp8_type(p.weights.format.elements, [&]<Elements Type>(Fp8Tag<Type>) {
-      if constexpr (kHasElements<Type> &&
-                    (Widening::kHasInfinity || !fp8_type(Type).has_infinity)) {
-        if (!has_one_float_scale(p.weights))
-          return multiply_block<Widening, Type, true>(p, x, block);
-        multiply_block<Widening, Type, false>(p, x, block);
-      }
-    });
+  Microkernels kernels = {};
+  with_fp8_type(p.weights.format.elements, [&]<Elements Type>(Fp8Tag<Type>) {
+    if constexpr (kHasElements<Type> && (Widening::kHasInfinity || !fp8_type(Type).has_infinity)) {
+      kernels = has_one_float_scale(p.weights) ? microkernels<Widening, Type, false>()
+                                               : microkernels<Widening, Type, true>();
+    }
   });
+  return multiply(p, workspace, begin, end, kernels);
 }
 
 template <Fp8Widening Widening>

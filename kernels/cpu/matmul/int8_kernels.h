@@ -130,6 +130,7 @@ __attribute__((noinline)) void pack_row(const MatmulProblem& p, uint8_t* workspa
   });
 }
 
+// One that has run_tiles() also says for which pairs it does, in kReadsTiles<Reader, Policy>.
 template <class Family>
 concept Int8Family = requires(const Format& format) {
   // Calls visit(the format's TileReader, its Int8Policy).
@@ -150,21 +151,8 @@ struct Int8Kernels {
   static int64_t run_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t begin,
                            int64_t end) {
     Family::with_policy(p.weights.format, [&]<class Reader, Int8Policy Policy>(Reader, Policy) {
-      Microkernels<typename Policy::Slice> kernels;
-      if (p.m() == 1) {
-        using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL1>;
-        kernels.for_streams = Policy::template microkernel<Source, 1, kStreams>;
-        if constexpr (requires { &Policy::template all_steps<Source, kStreams>; }) {
-          if (has_bare_f16_scales(p.weights))
-            kernels.for_all_steps = Policy::template all_steps<Source, kStreams>;
-        }
-        return multiply_streams<kStreams>(p, workspace, begin, end, packed_x<Policy>(p), kernels);
-      }
-      using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL2>;
-      kernels.template fill<kTilesMr>([](auto rows) {
-        return &Policy::template microkernel<Source, decltype(rows)::value, 1>;
-      });
-      return multiply_tiles(p, workspace, begin, end, packed_x<Policy>(p), kernels);
+      if constexpr (Family::template kReadsTiles<Reader, Policy>)
+        read_tiles<Reader, Policy>(p, workspace, begin, end);
     });
     return kNoFault;
   }
@@ -195,6 +183,25 @@ struct Int8Kernels {
   }
 
  private:
+  template <class Reader, Int8Policy Policy>
+  LOWBIT_INLINE static int64_t read_tiles(const MatmulProblem& p, const uint8_t* workspace,
+                                          int64_t begin, int64_t end) {
+    Microkernels<typename Policy::Slice> kernels;
+    if (p.m() == 1) {
+      using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL1>;
+      kernels.for_streams = Policy::template microkernel<Source, 1, kStreams>;
+      if constexpr (requires { &Policy::template all_steps<Source, kStreams>; }) {
+        if (has_bare_f16_scales(p.weights))
+          kernels.for_all_steps = Policy::template all_steps<Source, kStreams>;
+      }
+      return multiply_streams<kStreams>(p, workspace, begin, end, packed_x<Policy>(p), kernels);
+    }
+    using Source = FromTiles<Reader, Policy::kFlipsOperands, Cache::kL2>;
+    kernels.template fill<kTilesMr>(
+        [](auto rows) { return &Policy::template microkernel<Source, decltype(rows)::value, 1>; });
+    return multiply_tiles(p, workspace, begin, end, packed_x<Policy>(p), kernels);
+  }
+
   static double cost_of_row(const Format& format) {
     const int bits = operand_range(format).bits;
     return Family::kRelativeCost *

@@ -43,7 +43,7 @@ int64_t multiply_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t
         const int64_t share = ceil_div(step_bytes, kernels.calls_for(block.rows));
         for (int64_t col = 0; col < p.k(); col += slice_cols) {
           shape.move_to(col, min(slice_cols, p.k() - col));
-          reader.read(SliceParams(weights, layout, panel, shape).raw(), slice);
+          reader.read(tiled_params(weights, layout, panel, shape), slice);
           slice.tiles = tiles_of(weights, panel, shape);
           for (int64_t m = 0, call = 0; m < block.rows; ++call) {
             const int64_t rows = kernels.next_rows(block.rows - m);
@@ -89,8 +89,9 @@ int64_t multiply_streams(const MatmulProblem& p, const uint8_t* workspace, int64
     } else {
       for (int64_t col = 0; col < p.k(); col += kStreamCols) {
         shape.move_to(col, min(kStreamCols, p.k() - col));
+#pragma GCC unroll 1
         for (int64_t i = 0; i < Streams; ++i) {
-          reader.read(SliceParams(weights, layout, panel_of(i), shape).raw(), slices[i]);
+          reader.read(tiled_params(weights, layout, panel_of(i), shape), slices[i]);
           slices[i].tiles = tiles_of(weights, panel_of(i), shape);
         }
         kernels.for_streams(slices, shape, workspace + x.at(0, col), ahead, sums);
@@ -98,9 +99,10 @@ int64_t multiply_streams(const MatmulProblem& p, const uint8_t* workspace, int64
     }
     undo_row_scaling(OutputBlock{.top_m = 0, .rows = 1, .top_n = 0, .cols = kNc, .sums = &sums},
                      workspace);
-    for (int64_t i = 0; i < Streams && first + i * stream_panels <= last; ++i) {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < Streams; ++i) {
       const int64_t n = (first + i * stream_panels) * kPanelRows;
-      write_sums(p, 0, n, min(kPanelRows, p.n() - n), sums + i * kPanelRows);
+      if (n < p.n()) write_sums(p, 0, n, min(kPanelRows, p.n() - n), sums + i * kPanelRows);
     }
   }
   return kNoFault;
@@ -124,6 +126,7 @@ LOWBIT_INLINE int64_t multiply_staged(const MatmulProblem& p, const uint8_t* wor
     const auto visit = [&](const PanelSlice& first, int64_t n) {
       shape.move_to(first.col, first.count);
       SlicePrefetcher prefetcher(p, first, Panels, block.cols, Panels + calls);
+#pragma GCC unroll 1
       for (int64_t i = 0; i < Panels; ++i) {
         prefetcher.prefetch_share();
         const PanelSlice own = later_panel(p, first, i);

@@ -1,8 +1,6 @@
 // The order in which the kernels that have a lane for each weight row go through a block.
 #pragma once
 
-#include <initializer_list>
-
 #include "kernels/cpu/matmul/driver.h"
 #include "kernels/cpu/matmul/pack/panel_params.h"
 
@@ -33,27 +31,11 @@ LOWBIT_INLINE void for_each_slice(const MatmulProblem& p, const BlockOfSums<Sums
 class SlicePrefetcher {
  public:
   // For `panels` side by side, in a block of `block_rows` weight rows.
-  LOWBIT_INLINE SlicePrefetcher(const MatmulProblem& p, const PanelSlice& slice, int64_t panels,
-                                int64_t block_rows, int64_t shares)
-      : order_(p.prefetching) {
-    const Matrix& matrix = p.weights;
-    const int64_t top = slice.panel * kPanelRows + block_rows;
-    const int64_t rows_in_one = is_tiled(matrix) ? kPanelRows : 1;
-    const int64_t stored_rows = panels * kPanelRows / rows_in_one;
-    const float per_col = float(stored_rows) / float(matrix.cols);
-    const float per_share = per_col * float(slice.count) / float(shares);
-    for (const Plane* plane : {&matrix.data, &matrix.scales, &matrix.zeros}) {
-      const bool has_own_rows = plane == &matrix.data || plane->rows >= matrix.rows;
-      const bool is_dense = plane->stride <= 2 * plane->row_bytes;
-      if (top >= matrix.rows || !has_own_rows || !is_dense) continue;
-      const auto stride = float(plane->stride);
-      runs_[count_++] = {plane->row(top / rows_in_one),
-                         int64_t(stride * per_col * float(slice.col)),
-                         int64_t(stride * per_share) + 1};
-    }
-  }
+  SlicePrefetcher(const MatmulProblem& p, const PanelSlice& slice, int64_t panels,
+                  int64_t block_rows, int64_t shares);
 
   LOWBIT_INLINE void prefetch_share() {
+#pragma GCC unroll 1
     for (int64_t i = 0; i < count_; ++i) {
       if (is_across_pages(order_) && i == 0) {
         prefetch_across_pages(runs_[i].start, runs_[i].done, runs_[i].share);

@@ -24,7 +24,7 @@ class RangeSearch {
 
   // Leaves the chosen parameters stored. They are never worse than those of the whole range.
   LOWBIT_VISITING Encoder run(const GroupStats& whole) {
-    const Encoder unsearched = codec_.fit(group_, whole, options_);
+    const Encoder unsearched = fit(whole);
     if (!unsearched.valid || whole.low == whole.high) return unsearched;
     const double unsearched_error = stored_error(unsearched);
     const bool has_two_ends = format_.offsets != Offsets::kNone &&
@@ -43,12 +43,16 @@ class RangeSearch {
                  ? scaled(coarse, 1 + float((i & 3) - 2) / 32, 1 + float((i >> 2) - 2) / 32)
                  : scaled(coarse, both, both);
     });
-    const Encoder found = codec_.fit(group_, fine, options_);
+    const Encoder found = fit(fine);
     if (found.valid && stored_error(found) < unsearched_error) return found;
-    return codec_.fit(group_, whole, options_);
+    return fit(whole);
   }
 
  private:
+  __attribute__((noinline)) Encoder fit(const GroupStats& range) const {
+    return codec_.fit(group_, range, options_);
+  }
+
   LOWBIT_VISITING GroupStats scaled(GroupStats stats, float low, float high) const {
     stats.low = centre_ + (stats.low - centre_) * low;
     stats.high = centre_ + (stats.high - centre_) * high;
@@ -60,7 +64,7 @@ class RangeSearch {
     Grids grids(format_);
     LOWBIT_NO_UNROLL
     for (int i = 0; i < kGrids; ++i) {
-      codec_.fit(group_, range(i), options_);
+      fit(range(i));
       const Params params = codec_.params(group_);
       if (grids.levels != nullptr) {
         grids.base[i] = 0;
@@ -74,7 +78,7 @@ class RangeSearch {
   }
 
   // The squared error under the stored parameters. Unlike a grid's, it has the codec's roundings.
-  LOWBIT_VISITING double stored_error(const Encoder& encoder) const {
+  __attribute__((noinline)) double stored_error(const Encoder& encoder) const {
     const Params params = codec_.params(group_);
     double sum = 0;
     values_.for_each(region_, [&](float x) {

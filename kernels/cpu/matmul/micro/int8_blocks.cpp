@@ -13,6 +13,9 @@ struct BlockFamily {
   static constexpr double kRelativeCost = costs::kI8BlocksFactor;
   static constexpr double kArrangingCost = 0;
 
+  template <class Reader, class Policy>
+  static constexpr bool kReadsTiles = true;
+
   template <class Visit>
   LOWBIT_INLINE static void with_policy(const Format& format, Visit visit) {
     if (has_sub_scales(format)) {

@@ -48,22 +48,38 @@ int column_of(const Format& format, int i) {
   LOWBIT_UNREACHABLE();
 }
 
+// Puts a step of x in the order of a loader's operands.
+class OperandOrder {
+ public:
+  explicit OperandOrder(const Format& format) {
+#pragma GCC unroll 1
+    for (int i = 0; i < kStepCols; ++i) columns_[i] = uint8_t(column_of(format, i));
+  }
+
+  __attribute__((noinline)) Int8Step operator()(const Int8Step& step) const {
+    if (columns_[1] == 1 && columns_[4] == 4) return step;
+    Int8Step reordered = step;
+    for (int i = 0; i < kStepCols; ++i) reordered.codes[i] = step.codes[columns_[i]];
+    return reordered;
+  }
+
+ private:
+  uint8_t columns_[kStepCols];
+};
+
 template <class Loader>
-void prepare_row(const MatmulProblem& p, uint8_t* workspace, int64_t m) {
+__attribute__((noinline)) void prepare_row(const MatmulProblem& p, const OperandOrder& in_order,
+                                           uint8_t* workspace, int64_t m) {
   constexpr int kParts = kStepQuads / Loader::kQuads;
   const Format& format = p.weights.format;
-  uint8_t columns[kStepCols];
-  for (int i = 0; i < kStepCols; ++i) columns[i] = uint8_t(column_of(format, i));
-  const bool is_in_order = columns[1] == 1 && columns[4] == 4;
   // Uncentred operands let a sub-minimum be used as it is, which saves an instruction for each.
   const int middle = Loader::kHasSubMinimums ? 0 : middle_operand(format);
   auto* spans = reinterpret_cast<SpanOfX<Loader>*>(workspace + row_factor_bytes(p)) +
                 m * span_count<Loader>(p);
   std::memset(spans + span_count<Loader>(p) - 1, 0, sizeof *spans);
   for_each_int8_step(p, m, workspace, [&](int64_t index, const Int8Step& rounded) {
-    Int8Step reordered = rounded;
-    for (int i = 0; i < kStepCols && !is_in_order; ++i)
-      reordered.codes[i] = rounded.codes[columns[i]];
+    const Int8Step reordered = in_order(rounded);
+#pragma GCC unroll 1
     for (int part = 0; part < kParts; ++part) {
       const StepOfX<DotOf<Loader>> step(part_of<kParts>(reordered, part), middle);
       const SpanPlace place = Loader::place(int(index % Loader::kFourSteps), part);
@@ -77,8 +93,9 @@ void prepare_row(const MatmulProblem& p, uint8_t* workspace, int64_t m) {
 }
 
 int64_t prepare(const MatmulProblem& p, uint8_t* workspace, int64_t begin, int64_t end) {
+  const OperandOrder order(p.weights.format);
   with_row_loader(p.weights, [&]<class Loader>(std::type_identity<Loader>) {
-    for (int64_t m = begin; m < end; ++m) prepare_row<Loader>(p, workspace, m);
+    for (int64_t m = begin; m < end; ++m) prepare_row<Loader>(p, order, workspace, m);
   });
   return kNoFault;
 }
@@ -109,8 +126,7 @@ class RowProduct {
   }
 
   template <int64_t Rows>
-  LOWBIT_FLATTEN __attribute__((noinline)) void multiply(const SpanOfX<Loader>* x, int64_t x_pitch,
-                                                         float* out) const {
+  LOWBIT_FLATTEN void multiply(const SpanOfX<Loader>* x, int64_t x_pitch, float* out) const {
     F32 sums[Rows][1] = {};
     F32 offset_sums[Rows] = {};
     for (int64_t i = 0; i < range_.spans; ++i) {
@@ -191,36 +207,44 @@ class RowProduct {
   uint8_t last_span_[kMostSpanBytes];  // a copy, if the row ends inside it
 };
 
+// Adds a range's share to a block's sums.
 template <class Loader>
-int64_t multiply(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
+void multiply_range(const MatmulProblem& p, const uint8_t* workspace, const OutputBlock& block,
+                    const RowRange& range) {
   const auto* x = reinterpret_cast<const SpanOfX<Loader>*>(workspace + row_factor_bytes(p));
   const int64_t x_pitch = span_count<Loader>(p);
-  const bool must_ask = p.prefetching == Prefetching::kByItself && p.m() > 1;
-  const Prefetching order = must_ask ? Prefetching::kInOrder : p.prefetching;
-  RowRange range(p.weights, 0, kSpanSteps<Loader>, order);
-  return for_each_block(p, begin, end, [&](const OutputBlock& block) {
-    for (int64_t first = 0; first < step_count(p); first += kRangeSteps) {
-      if (first != range.first) range = RowRange(p.weights, first, kSpanSteps<Loader>, order);
-      for (int64_t m = 0, rows = 0; m < block.rows; m += rows) {
-        rows = int64_t(std::bit_floor(uint64_t(min(kMr, block.rows - m))));
-        const auto* spans = x + (block.top_m + m) * x_pitch + first / kSpanSteps<Loader>;
-        for (int64_t n = 0; n < block.cols; ++n) {
-          const RowProduct<Loader> row(p.weights, block.top_n + n, range);
-          if (rows == 1) row.template multiply<1>(spans, x_pitch, block.sums[m] + n);
-          if (rows == 2) row.template multiply<2>(spans, x_pitch, block.sums[m] + n);
-          if (rows == 4) row.template multiply<4>(spans, x_pitch, block.sums[m] + n);
-        }
-      }
+  for (int64_t m = 0, rows = 0; m < block.rows; m += rows) {
+    rows = int64_t(std::bit_floor(uint64_t(min(kMr, block.rows - m))));
+    const auto* spans = x + (block.top_m + m) * x_pitch + range.first / kSpanSteps<Loader>;
+    const auto multiply = rows == 1   ? &RowProduct<Loader>::template multiply<1>
+                          : rows == 2 ? &RowProduct<Loader>::template multiply<2>
+                                      : &RowProduct<Loader>::template multiply<4>;
+    for (int64_t n = 0; n < block.cols; ++n) {
+      const RowProduct<Loader> row(p.weights, block.top_n + n, range);
+      (row.*multiply)(spans, x_pitch, block.sums[m] + n);
     }
-    undo_row_scaling(block, workspace);
-  });
+  }
 }
 
 int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
-  with_row_loader(p.weights, [&]<class Loader>(std::type_identity<Loader>) {
-    multiply<Loader>(p, workspace, begin, end);
+  void (*multiply)(const MatmulProblem&, const uint8_t*, const OutputBlock&, const RowRange&) =
+      nullptr;
+  int64_t span_steps = 0;
+  const bool has_loader = with_row_loader(p.weights, [&]<class Loader>(std::type_identity<Loader>) {
+    multiply = multiply_range<Loader>;
+    span_steps = kSpanSteps<Loader>;
   });
-  return kNoFault;
+  if (!has_loader) LOWBIT_UNREACHABLE();
+  const bool must_ask = p.prefetching == Prefetching::kByItself && p.m() > 1;
+  const Prefetching order = must_ask ? Prefetching::kInOrder : p.prefetching;
+  RowRange range(p.weights, 0, span_steps, order);
+  return for_each_block(p, begin, end, [&](const OutputBlock& block) {
+    for (int64_t first = 0; first < step_count(p); first += kRangeSteps) {
+      if (first != range.first) range = RowRange(p.weights, first, span_steps, order);
+      multiply(p, workspace, block, range);
+    }
+    undo_row_scaling(block, workspace);
+  });
 }
 
 const char* why_not(const MatmulProblem& p) {

@@ -24,6 +24,7 @@ struct StepPolicy : PlainOperands<Int8Dot<Bits>::kFlipsOperands> {
   LOWBIT_INLINE static void pack(const Int8Step* steps, int64_t count, int middle, int64_t row,
                                  uint8_t* packed) {
     ChunkOfSteps& x = *reinterpret_cast<ChunkOfSteps*>(packed);
+#pragma GCC unroll 1
     for (int64_t step = 0; step < count; ++step) {
       for (int part = 0; part < Parts; ++part)
         x[step][part][row] = {part_of<Parts>(steps[step], part), middle};
@@ -107,9 +108,16 @@ struct StepPolicy : PlainOperands<Int8Dot<Bits>::kFlipsOperands> {
 template <class Reader>
 constexpr bool kMayHaveHalfSteps = Reader::kElements != Elements::kIq4;
 
+// At the other widths, groups of 16 are too rare to be worth their code, so i8_tiles stages them.
+constexpr bool reads_half_steps_in_place(int bits) { return (bits >= 2 && bits <= 4) || bits == 6; }
+
 struct StepFamily {
   static constexpr double kRelativeCost = 1;
   static constexpr double kArrangingCost = 0;
+
+  template <class Reader, class Policy>
+  static constexpr bool kReadsTiles = Policy::kQuads == kStepQuads ||
+                                      reads_half_steps_in_place(Reader::kCodeBits);
 
   template <class Visit>
   LOWBIT_INLINE static void with_policy(const Format& format, Visit visit) {
@@ -133,6 +141,19 @@ const char* why_not_tiles(const MatmulProblem& p) {
   return is_tiled(p.weights) ? why_not_int8_steps(p) : kNotPrepacked;
 }
 
+bool must_stage(const Format& format) {
+  return has_half_steps(format) && !reads_half_steps_in_place(format.bits);
+}
+
+Schedule schedule_tiles(const MatmulProblem& p) {
+  return must_stage(p.weights.format) ? Kernels::schedule_staged(p) : Kernels::schedule_tiles(p);
+}
+
+int64_t run_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int64_t end) {
+  const auto run = must_stage(p.weights.format) ? Kernels::run_staged : Kernels::run_tiles;
+  return run(p, workspace, begin, end);
+}
+
 const char* why_not_staged(const MatmulProblem& p) { return why_not_int8_steps(p); }
 
 }  // namespace
@@ -140,9 +161,9 @@ const char* why_not_staged(const MatmulProblem& p) { return why_not_int8_steps(p
 constinit const Kernel<MatmulProblem> kMatmulI8Tiles = {.name = "matmul.i8_tiles." LOWBIT_DOT_NAME,
                                                         .needs = kDotMask,
                                                         .why_not = why_not_tiles,
-                                                        .schedule = Kernels::schedule_tiles,
+                                                        .schedule = schedule_tiles,
                                                         .prepare = Kernels::prepare,
-                                                        .run = Kernels::run_tiles,
+                                                        .run = run_tiles,
                                                         .order = kDotOrder,
                                                         .round_row = round_row};
 

@@ -19,21 +19,24 @@ LOWBIT_INLINE int64_t row_factor_bytes(const MatmulProblem& p) {
   return round_up(p.m() * int64_t{sizeof(float)}, kWorkspaceAlignment);
 }
 
+// Multiplies each step's scale. True if one could have overflowed without that.
+bool scale_steps(Int8Step* steps, int64_t count, float factor);
+
+void scale_sums(float* sums, int64_t count, float factor);
+
 // Calls visit(col, count, steps) for each chunk of a row of x, and again if the row turns out to
 // need scaling down.
 template <class Visit>
 LOWBIT_INLINE void for_each_int8_chunk(const MatmulProblem& p, int64_t m, uint8_t* workspace,
                                        Visit visit) {
   Int8Step steps[kChunkSteps];
+#pragma GCC unroll 1
   for (const float row_scaling : {1.0F, 0x1p-32F}) {
     bool is_huge = false;
     for (int64_t col = 0; col < p.k(); col += kChunk) {
       const int64_t count = min(kChunk, p.k() - col);
       read_int8_steps(p, m, col, count, steps);
-      for (int64_t i = 0; i * kStepCols < count; ++i) {
-        is_huge = is_huge || abs(steps[i].scale) > 0x1p100F;
-        steps[i].scale *= row_scaling;
-      }
+      if (scale_steps(steps, ceil_div(count, kStepCols), row_scaling)) is_huge = true;
       visit(col, count, steps);
     }
     store_float(DType::kF32, workspace, m, 1 / row_scaling);
@@ -62,31 +65,13 @@ template <int64_t SumsInRow>
 LOWBIT_INLINE void undo_row_scaling(const BlockOfSums<SumsInRow>& block, const uint8_t* workspace) {
   for (int64_t m = 0; m < block.rows; ++m) {
     const float factor = load_float(DType::kF32, workspace, block.top_m + m);
-    for (int64_t n = 0; n < block.cols && factor != 1; ++n) block.sums[m][n] *= factor;
+    if (factor != 1) scale_sums(block.sums[m], block.cols, factor);
   }
 }
 
-LOWBIT_INLINE Schedule schedule_scaled_rows(const MatmulProblem& p, const Cost& cost,
-                                            int64_t x_bytes) {
-  Schedule schedule = schedule_panels(p, cost, 0);
-  if (schedule.run.items > 0) schedule.workspace_bytes = row_factor_bytes(p) + x_bytes;
-  return schedule;
-}
+Schedule schedule_scaled_rows(const MatmulProblem& p, const Cost& cost, int64_t x_bytes);
 
-LOWBIT_INLINE const char* why_not_int8_steps(const MatmulProblem& p) {
-  if (!suits_tiles(p.weights)) return kNotForTiles;
-  if (!has_integer_operands(p.weights.format)) return "the weights' levels are not whole numbers";
-  return why_not_int8(p);
-}
-
-// An x that came quantized may have a scale for every step, and codes of -128, which could
-// overflow.
-LOWBIT_INLINE const char* why_not_int8_blocks(const MatmulProblem& p) {
-  if (p.activations != Activations::kInt8) return "x is not rounded to int8 by this call";
-  if (activation_block_cols(p.weights.format) == kNarrowBlockCols) {
-    return "weights have neither sub-scales, nor 2, 4 or 8 bits in groups of a multiple of 128";
-  }
-  return why_not_int8_steps(p);
-}
+const char* why_not_int8_steps(const MatmulProblem& p);
+const char* why_not_int8_blocks(const MatmulProblem& p);
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -50,6 +50,18 @@ void gather_headers(const Matrix& matrix, const PanelLayout& layout, int64_t pan
   gather(from.offsets, layout.offsets_at);
 }
 
+SliceParams::SliceParams(const Matrix& matrix, const PanelLayout& layout, int64_t panel,
+                         const SliceShape& shape) {
+  if (is_tiled(matrix)) {
+    raw_ = tiled_params(matrix, layout, panel, shape);
+    return;
+  }
+  assert(shape.blocks * layout.header_bytes <= int64_t{sizeof gathered_});
+  gather_headers(matrix, layout, panel, shape.first_group, shape.blocks, gathered_,
+                 layout.header_bytes);
+  raw_ = params_in_headers(matrix, layout, shape, gathered_, layout.header_bytes);
+}
+
 template <class Known>
 LOWBIT_FLATTEN void Centring::convert_as(const Centring& self, const RawParams& raw, float* scales,
                                          float* offsets) {

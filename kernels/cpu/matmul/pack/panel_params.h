@@ -20,8 +20,8 @@ struct RawParams {
 // A slice's headers: where they lie in tiles, or else gathered from the panel's rows.
 class SliceParams {
  public:
-  LOWBIT_INLINE SliceParams(const Matrix& matrix, const PanelLayout& layout, int64_t panel,
-                            const SliceShape& shape);
+  SliceParams(const Matrix& matrix, const PanelLayout& layout, int64_t panel,
+              const SliceShape& shape);
 
   LOWBIT_INLINE const RawParams& raw() const { return raw_; }
 
@@ -36,23 +36,23 @@ class SliceParams {
 void gather_headers(const Matrix& matrix, const PanelLayout& layout, int64_t panel,
                     int64_t first_group, int64_t blocks, uint8_t* headers, int64_t stride);
 
-SliceParams::SliceParams(const Matrix& matrix, const PanelLayout& layout, int64_t panel,
-                         const SliceShape& shape) {
-  const bool lie_in_tiles = is_tiled(matrix);
-  const uint8_t* first =
-      lie_in_tiles ? matrix.data.row(panel) + layout.header_at(shape.first_group) : gathered_;
-  const int64_t stride = lie_in_tiles ? layout.block_bytes : layout.header_bytes;
-  if (!lie_in_tiles) {
-    assert(shape.blocks * stride <= int64_t{sizeof gathered_});
-    gather_headers(matrix, layout, panel, shape.first_group, shape.blocks, gathered_, stride);
-  }
+// Of a slice whose headers are `stride` bytes apart.
+LOWBIT_INLINE RawParams params_in_headers(const Matrix& matrix, const PanelLayout& layout,
+                                          const SliceShape& shape, const uint8_t* first,
+                                          int64_t stride) {
   const uint8_t* tensor_scale = matrix.outer.rows > 0 ? matrix.outer.data : nullptr;
-  raw_ = {.scales = first + layout.scales_at,
+  return {.scales = first + layout.scales_at,
           .offsets = first + layout.offsets_at,
           .outer = layout.scales_at > 0 ? first : tensor_scale,
           .count = layout.groups() * kPanelRows,
           .blocks = shape.blocks,
           .stride = stride};
+}
+
+LOWBIT_INLINE RawParams tiled_params(const Matrix& tiled, const PanelLayout& layout, int64_t panel,
+                                     const SliceShape& shape) {
+  const uint8_t* first = tiled.data.row(panel) + layout.header_at(shape.first_group);
+  return params_in_headers(tiled, layout, shape, first, layout.block_bytes);
 }
 
 // Copies the parameters of `count` groups from `first` on, side by side.

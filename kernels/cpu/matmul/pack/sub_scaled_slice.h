@@ -66,8 +66,9 @@ struct SubScaledSlice {
   struct Reader {
     LOWBIT_INLINE explicit Reader(const Format& /*format*/) {}
 
-    LOWBIT_INLINE void read(const RawParams raw, SubScaledSlice& slice) const {
+    __attribute__((noinline)) static void read(const RawParams& raw, SubScaledSlice& slice) {
       assert(raw.blocks <= kBlocks);
+#pragma GCC unroll 1
       for (int64_t i = 0; i < raw.blocks; ++i) slice.blocks[i].read(raw, i * raw.stride);
     }
   };

@@ -31,6 +31,7 @@ __attribute__((noinline)) void pack_int8_row(const MatmulProblem& p, uint8_t* wo
     for (int64_t at = 0; at < count; at += kSliceCols) {
       fill_sheet<Sheet>(p, workspace, m, col + at, [&](Sheet& sheet, int64_t row, bool is_padding) {
         SliceOfSteps steps;
+#pragma GCC unroll 1
         for (int64_t i = 0; i < kSliceSteps; ++i) {
           const bool exists = !is_padding && at + i * kStepCols < count;
           steps[i] = exists ? rounded[at / kStepCols + i] : Int8Step{};

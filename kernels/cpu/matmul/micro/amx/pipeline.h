@@ -68,6 +68,7 @@ class Pipeline {
         SlicePrefetcher prefetcher(
             p, first, kPanels, block.cols,
             kPanels * Policy::kStagingShares + (pairings + 1) * stretches_of(shape));
+#pragma GCC unroll 1
         for (int64_t i = 0; i < kPanels; ++i) {
           const PanelSlice own = later_panel(p, first, i);
           policy.stage(own, shape, SliceParams(weights, layout, own.panel, shape).raw(), prefetcher,

@@ -57,6 +57,7 @@ struct FoldedPolicy {
     for (const Int8Step* end = steps + count; steps < end; steps += kSubScaledSteps, ++x) {
       BlockSums<kGroups>& own = x->rows[row];
       int32_t sum = 0;
+#pragma GCC unroll 1
       for (int64_t i = 0; i < kSubScaledSteps; ++i) {
         sum += x->steps[i][row].fill(steps[i].codes, 0);
         for (int64_t half = 0; half < 2 && Slice::kHasMinimums; ++half) {

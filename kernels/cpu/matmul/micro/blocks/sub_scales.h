@@ -87,6 +87,7 @@ struct SubScalePolicy : PlainOperands<SubScaleDot<Bits, Minimums>::kFlipsOperand
     assert(count % kSubScaledSteps == 0);
     auto* x = reinterpret_cast<BlockOfX*>(packed);
     for (const Int8Step* end = steps + count; steps < end; steps += kSubScaledSteps, ++x) {
+#pragma GCC unroll 1
       for (int j = 0; j < kGroups; ++j) {
         const int8_t* codes = steps[j / kParts].codes + j % kParts * GroupCols;
         x->rows[row].of_groups[j] = int16_t(x->groups[j][row].fill(codes, left_of<Dot>(middle)));

@@ -30,7 +30,8 @@ struct WideGroupPolicy : PlainOperands<BlockDot<Bits, Centred::kNo>::kFlipsOpera
     auto* x = reinterpret_cast<BlockOfX*>(packed);
     for (int64_t first = 0; first < count; first += kBlockSteps, ++x) {
       int32_t sum = 0;
-      for (int64_t i = 0; i < min(kBlockSteps, count - first); ++i)
+#pragma GCC unroll 1
+      for (int64_t i = 0, own = min(kBlockSteps, count - first); i < own; ++i)
         sum += x->steps[i][row].fill(steps[first + i].codes, 0);
       const float scale = steps[first].scale;
       x->rows[row] = {-left_of<Dot>(middle) * sum, scale, float(sum) * scale};
