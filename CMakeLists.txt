@@ -109,7 +109,8 @@ set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 file(GLOB reference_sources kernels/reference/*.cpp)
 set_source_files_properties(${reference_sources} kernels/formats/copy_row.cpp PROPERTIES COMPILE_DEFINITIONS LOWBIT_QUICK_COMPILE)
 
-# -O3 would make most of this code larger and no faster. These files need its vectorizer.
+# -O3 would make most of this code larger and no faster. The first list needs its vectorizer, and no
+# operation waits on the second.
 target_compile_options(lowbit_baseline PRIVATE $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(
   kernels/drivers/calibrated/calibrated.cpp
@@ -118,6 +119,15 @@ set_source_files_properties(
   kernels/drivers/recode.cpp
   src/api/lookup.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(
+  src/api/context.cpp
+  src/api/device.cpp
+  src/api/selftest.cpp
+  src/platform/module.cpp
+  src/platform/usable_cpus.cpp
+  src/selftest/cases.cpp
+  src/selftest/trial.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 include(cmake/isas.cmake)
 include(cmake/install.cmake)

@@ -17,6 +17,7 @@ set(lowbit_isa_sources
   cpu/embedding/bags.cpp
   cpu/embedding/bags_decoded.cpp
   cpu/embedding/bags_fused.cpp
+  cpu/embedding/bags_in_place.cpp
   cpu/embedding/bags_staged.cpp
   cpu/embedding/decode.cpp
   cpu/embedding/lookups_staged.cpp

@@ -42,6 +42,7 @@ LOWBIT_HOST_INLINE void prefetch_across_pages(const void* base, int64_t offset, 
 }
 
 // Asks for the start of a row, in each plane. Past that, the hardware has seen the pattern.
+template <Cache Level = Cache::kL1>
 class RowPrefetcher {
  public:
   LOWBIT_HOST_INLINE explicit RowPrefetcher(const Matrix& table)
@@ -61,15 +62,15 @@ class RowPrefetcher {
   }
 
   LOWBIT_HOST_INLINE void fetch_params(int64_t row) const {
-    if (scales_.data != nullptr) prefetch(scales_.data, row * scales_.stride);
-    if (zeros_.data != nullptr) prefetch(zeros_.data, row * zeros_.stride);
+    if (scales_.data != nullptr) prefetch<Level>(scales_.data, row * scales_.stride);
+    if (zeros_.data != nullptr) prefetch<Level>(zeros_.data, row * zeros_.stride);
   }
 
   // Of the row that starts this many bytes into the data plane.
   LOWBIT_HOST_INLINE void fetch_data(int64_t start) const {
-    prefetch(data_, start);
-    prefetch(data_, start + last_);
-    for (int64_t at = kCacheLine; at < last_; at += kCacheLine) prefetch(data_, start + at);
+    prefetch<Level>(data_, start);
+    prefetch<Level>(data_, start + last_);
+    for (int64_t at = kCacheLine; at < last_; at += kCacheLine) prefetch<Level>(data_, start + at);
   }
 
  private:

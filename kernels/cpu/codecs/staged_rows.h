@@ -26,6 +26,9 @@ struct RowsToStage {
 
 constexpr int64_t kStagedRowsAhead = 32;
 
+// For rows that far ahead. An Intel core can wait for more lines in L2 than in L1.
+using FarPrefetcher = RowPrefetcher<kLanes == 16 ? Cache::kL2 : Cache::kL1>;
+
 // Each group is whole steps of 32 columns, or the row.
 struct StagedRows {
   uint8_t* elements;  // a row every `stride` bytes; kSlack more may be written
@@ -77,7 +80,7 @@ LOWBIT_INLINE void stage_elements(const RowsToStage& given, const StagedRows& st
   const StagedRows to = staged;
   Matrix table = *own.table;
   table.format.bits = bits;
-  const RowPrefetcher prefetcher(table);
+  const FarPrefetcher prefetcher(table);
 #pragma GCC unroll 1
   for (int64_t i = 0; i < own.count; ++i) {
     prefetcher.fetch_data(own.rows[i + kStagedRowsAhead] * table.data.stride);

@@ -19,6 +19,7 @@ class BagWindows {
     const Matrix& table = *feature.table;
     pooler_ =
         is_max() ? Pooler{} : fused_row_pooler(table, cols_, p.weights.present(), as_subnormals);
+    if (pooler_.pool == nullptr && !is_max()) pooler_ = in_place_pooler(table, cols_);
     if (pooler_.pool == nullptr && !is_max()) pooler_ = staging_pooler(table, cols_);
     if (pooler_.pool == nullptr) pooler_ = decoding_pooler(cols_, is_max());
   }

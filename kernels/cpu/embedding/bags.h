@@ -41,10 +41,20 @@ struct Pooler {
 // For any format. The maximum of no rows is -Inf.
 Pooler decoding_pooler(int64_t cols, bool is_max);
 
-// These two sum codes without decoding them, and give a null `pool` for what they cannot take.
-// The first reads fused rows where they lie. The second first unpacks a few rows to bytes.
+// These give a null `pool` for what they cannot take. The first two read rows where they lie, and
+// the third first unpacks a few rows to bytes.
 Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted, bool as_subnormals);
+Pooler in_place_pooler(const Matrix& table, int64_t cols);
 Pooler staging_pooler(const Matrix& table, int64_t cols);
+
+LOWBIT_INLINE bool is_beyond_l2(const Matrix& table) {
+  return table.data.rows * table.data.stride > int64_t{2} << 20;
+}
+
+// Asks for the same vectors of a later row of the output. It is measured only with AVX-512.
+LOWBIT_INLINE void prefetch_coming_output(const uint8_t* out, int64_t stride, int64_t vectors) {
+  if constexpr (kLanes == 16) prefetch(out, 4 * stride, vectors * kVectorBytes);
+}
 
 LOWBIT_INLINE F32 greater_or_nan(F32 value, F32 so_far) {
   return either_is_nan(value, value) ? value : greater(value, so_far);

@@ -1,9 +1,8 @@
 // Sums of fused rows, read where they lie. A pass keeps the sums of some columns in registers while
 // it goes through a bag's rows, so a vector of values costs a mask, a multiply-add, and perhaps a
 // conversion.
-#include "kernels/cpu/embedding/bags.h"
 #include "kernels/cpu/embedding/fused_codes.h"
-#include "kernels/formats/code_places.h"
+#include "kernels/cpu/embedding/fused_rows.h"
 
 namespace lowbit::LOWBIT_ISA {
 namespace {
@@ -14,55 +13,6 @@ constexpr int64_t kRowsPerBias = 16;
 
 // With several passes, bags are taken about this many rows at a time, which stay in L1.
 constexpr int64_t kRowsAtOnce = 24;
-
-// Addresses in row 0. Adding run.rows[i] gives those of another.
-struct RowParts {
-  const uint8_t* codes;  // at the run's first column
-  const uint8_t* pair;   // the scale, then the bias
-  const uint8_t* start;  // of the bytes that hold both
-  int64_t bytes;
-
-  explicit RowParts(const BagRun& run)
-      : codes(codes_at(*run.table, 0, run.col)), pair(param_rows(*run.table, 0).scales.first) {
-    const int64_t code_bytes = run.cols * run.table->format.bits / 8;
-    const bool is_whole_row = run.cols == run.table->cols;
-    start = is_whole_row ? min(codes, pair) : codes;
-    bytes = is_whole_row ? run.table->data.row_bytes : code_bytes;
-  }
-};
-
-// Each pass over a row asks for the next piece of a coming one. Misses are then evenly spread in
-// time, and so are walks of the page tables, which a row's first line needs.
-class PiecePrefetcher {
- public:
-  LOWBIT_INLINE PiecePrefetcher(const BagRun& run, const RowParts& parts, int64_t passes)
-      : rows_(run.rows + (passes == 1 ? kRowsAhead / 2 : kRowsAhead)),
-        start_(parts.start),
-        row_bytes_(parts.bytes),
-        step_(ceil_div(kOneRow, passes)),
-        piece_bytes_(ceil_div(parts.bytes, passes)) {}
-
-  LOWBIT_INLINE void move_to(int64_t row) { place_ = row * kOneRow; }
-
-  template <int64_t Lines>
-  LOWBIT_INLINE void fetch_next() {
-    const int64_t piece =
-        rows_[place_ / kOneRow] + int64_t(place_ % kOneRow * row_bytes_ / kOneRow);
-    prefetch(start_, piece, Lines * kCacheLine);
-    prefetch(start_, piece + piece_bytes_ - 1);
-    place_ += step_;
-  }
-
- private:
-  static constexpr uint64_t kOneRow = 1 << 24;
-
-  const int64_t* rows_;
-  const uint8_t* start_;
-  uint64_t row_bytes_;
-  uint64_t step_;
-  int64_t piece_bytes_;
-  uint64_t place_ = 0;  // in the list of rows, in units of 1 / kOneRow
-};
 
 __attribute__((noinline)) int64_t pass_count(int64_t cols) {
   int64_t passes = 0;
@@ -78,7 +28,7 @@ struct FusedSums {
     assert((run.weights != nullptr) == Weighted);
     const RowParts parts(run);
     const int64_t passes = pass_count(run.cols);
-    PiecePrefetcher prefetcher(run, parts, passes);
+    FusedPrefetcher prefetcher(run, parts, passes);
     const int64_t rows = run.starts[run.count];
     const bool are_short = passes > 1 && rows <= 2 * run.count;
     const int64_t at_once = passes == 1 ? run.count
@@ -102,17 +52,20 @@ struct FusedSums {
   template <int64_t Steps>
   __attribute__((noinline)) static void sum_pass(const BagRun& given, const RowParts& parts,
                                                  int64_t col, int64_t first_bag, int64_t end_bag,
-                                                 PiecePrefetcher& shared) {
+                                                 FusedPrefetcher& shared) {
     constexpr int64_t kVectors = Steps * kStepVectors;
-    constexpr int64_t kLines = ceil_div(Steps * kStepCols * Codes::kBits / 8, kCacheLine);
+    constexpr int64_t kBytes = Steps * kStepCols * Codes::kBits / 8;
+    constexpr int64_t kLines = ceil_div(kBytes, kCacheLine);
     const BagRun run = given;  // copies, which the stores cannot be taken to change
-    PiecePrefetcher prefetcher = shared;
+    FusedPrefetcher prefetcher = shared;
+    prefetcher.start_pass(col * Codes::kBits / 8, kBytes);
     const uint8_t* const codes = parts.codes + col * Codes::kBits / 8;
     const uint8_t* const pair = parts.pair;
     uint8_t* out = run.out + first_bag * run.out_stride + col * sizeof(float);
     int64_t i = run.starts[first_bag];
     for (int64_t bag = first_bag; bag < end_bag; ++bag, out += run.out_stride) {
       const int64_t end = run.starts[bag + 1];
+      prefetch_coming_output(out, run.out_stride, kVectors);
       F32 sums[kVectors] = {};
       F32 bias;
       while (true) {
@@ -120,7 +73,7 @@ struct FusedSums {
         Scales scales;
 #pragma GCC unroll 1
         for (const int64_t last = min(i + kRowsPerBias, end); i < last; ++i) {
-          prefetcher.fetch_next<kLines>();
+          prefetcher.fetch_for<kLines>(i);
           const F32 scale = scales.next(pair + run.rows[i], weight_of(run.weights, i));
           LOWBIT_UNROLL
           for (int64_t v = 0; v < kVectors; ++v)

@@ -4,6 +4,8 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
+constexpr int64_t kPassSteps = min<int64_t>(kMostSteps, 4);
+
 // Sums `count` staged rows from the `first`, over some steps from a column.
 template <int64_t Steps, class Staging, class Prefetch>
 LOWBIT_INLINE void sum_pass(const Staging& staging, int64_t first, int64_t count, int64_t col,
@@ -33,7 +35,7 @@ template <StagedElements Elements>
 void sum_staged(const BagRun& run) {
   RowStaging<Elements> staging(*run.table, run.col, run.cols);
   const int64_t most_rows = staging.most_rows();
-  const RowPrefetcher prefetcher(*run.table);
+  const FarPrefetcher prefetcher(*run.table);
   const int64_t cols = round_up(run.cols, kStepCols);
   int64_t staged_first = 0;
   int64_t staged_end = 0;
@@ -52,7 +54,7 @@ void sum_staged(const BagRun& run) {
                       staged_end - first);
       }
       const int64_t* coming = run.rows + first + kRowsAhead;
-      for_each_pass(
+      for_each_pass<kPassSteps>(
           cols, [&](auto steps, int64_t col) __attribute__((always_inline)) {
             sum_pass<steps>(staging, first - staged_first, end - first, col,
                             /*adds=*/first > run.starts[bag], run.out + bag * run.out_stride,

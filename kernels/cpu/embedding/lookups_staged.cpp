@@ -13,7 +13,7 @@ int64_t write_rows(const Lookup& lookup, const TableBinding& feature, int64_t pl
   using Staging = RowStaging<Elements>;
   const Dense out = given_out;  // a copy, which the stores cannot be taken to change
   Staging staging(*feature.table, 0, out.cols);
-  const RowPrefetcher prefetcher(*feature.table);
+  const FarPrefetcher prefetcher(*feature.table);
   const int64_t most_rows = min<int64_t>(staging.most_rows(), 16);
   int64_t rows[Staging::kMostRows + kRowsAhead] = {};
   int64_t known = 0;  // of the rows from `place` on
@@ -36,6 +36,7 @@ int64_t write_rows(const Lookup& lookup, const TableBinding& feature, int64_t pl
       uint8_t* const to = out.row(place + i);
 #pragma GCC unroll 1
       for (int64_t col = 0; col < out.cols; col += kStepCols) {
+        prefetch_coming_output(to + col * sizeof(float), out.stride, kStepVectors);
         const Params params = staging.params_at(col)[i * pitch];
         LOWBIT_UNROLL
         for (int64_t v = 0; v < kStepVectors; ++v) {
