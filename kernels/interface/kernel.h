@@ -30,6 +30,7 @@ constexpr IsaMask kVendorGemm = 1U << 31;  // a GPU maker's library, for this ch
 
 LOWBIT_INLINE void suit_to_processor(MatmulProblem& p, IsaMask isas) {
   p.has_slow_bf16 = (isas & kIntelAvx512) != 0;
+  p.has_slow_broadcasts = (isas & kIntelAvx512) != 0;
   p.prefetching = Prefetching::kInOrder;
   if ((isas & kIntelAvx512) != 0) p.prefetching = Prefetching::kAcrossPages;
   if ((isas & kAmdAvx512) != 0) p.prefetching = Prefetching::kByItself;

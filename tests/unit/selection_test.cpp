@@ -68,8 +68,9 @@ TEST_P(Selection, PicksByShape) {
   const Quantized packed = prepacked(context, int4);
   const Quantized fp8("fp8_e4m3", 160, 1000);
   EXPECT_EQ(choice(packed, 1, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_tiles." + isa.few_rows);
+  const bool has_fast_tiles = isa.name == "avx512_vnni" && !has(lowbit::kIntelAvx512);
   EXPECT_EQ(choice(packed, 128, LOWBIT_ACTIVATIONS_INT8),
-            (isa.name == "avx512_vnni" ? "matmul.i8_tiles." : "matmul.i8_staged.") + isa.many_rows);
+            (has_fast_tiles ? "matmul.i8_tiles." : "matmul.i8_staged.") + isa.many_rows);
   EXPECT_EQ(choice(int4, 2, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_rows." + isa.in_place);
   EXPECT_EQ(choice(int4, 128, LOWBIT_ACTIVATIONS_INT8), "matmul.i8_staged." + isa.many_rows);
   EXPECT_EQ(

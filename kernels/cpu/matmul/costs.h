@@ -66,6 +66,7 @@ constexpr double    kFp8Bf16Row            = 0.028;
 constexpr double    kFp8GroupsFactor       = 1.25;
 constexpr double    kI8mmRow               = 0.014;
 constexpr double    kI8HalfStepFactor      = 1.25;
+constexpr double    kSlowBroadcastsFactor  = 1.35;
 constexpr double    kI8BlocksFactor        = 0.87;
 constexpr double    kI8WinogradFactor      = 0.89;
 constexpr double    kF32NarrowRow          = 0.08;

@@ -173,8 +173,11 @@ struct Int8Kernels {
     const int bits = p.weights.format.bits;
     const double unpacking = (bits == 8 ? 0 : dot_cost(bits).for_unpacking) +
                              (bits % 2 == 0 ? 0 : costs::kI8TilesOddWidth);
-    return schedule(
-        p, {unpacking, kTilesMr, cost_of_row(p.weights.format), p.m() == 1 ? kStreams : 1});
+    // A microkernel of two bundles shares no load of x. Past one pass, memory no longer hides that.
+    const bool waits_for_x = p.has_slow_broadcasts && kTilesMr > kBundleRows && p.m() > kTilesMr;
+    const double row =
+        cost_of_row(p.weights.format) * (waits_for_x ? costs::kSlowBroadcastsFactor : 1);
+    return schedule(p, {unpacking, kTilesMr, row, p.m() == 1 ? kStreams : 1});
   }
 
   static Schedule schedule_staged(const MatmulProblem& p) {

@@ -65,6 +65,7 @@ void multiply_block(const MatmulProblem& p, const float* x, const OutputBlock& b
       decode_rows(p.weights, block.top_n + n, col, chunk, decoded);
       for (int64_t m = 0; m < block.rows; m += kMr) {
         with_count<kMr>(min(kMr, block.rows - m), [&](auto rows) {
+#pragma GCC unroll 1
           for (int64_t j = 0; j < kDecodedRows; j += kNr) {
             microkernel<rows>(x + chunk.row(block.top_m + m), chunk.width, decoded + j,
                               block.sums + m, n + j);
