@@ -51,10 +51,6 @@ set(LOWBIT_INT8_OPTIMIZATION "" CACHE STRING
   "In place of that for the int8 kernels, whose many forms take longest to compile")
 set_source_files_properties(${lowbit_int8_sources} PROPERTIES COMPILE_OPTIONS "${LOWBIT_INT8_OPTIMIZATION}")
 
-# A search's scalar code is long and has many short loops, which -O3 would copy for no gain.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/quantize/search.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
-
 # `name` is the namespace of the kernels, and `isa` the instruction set whose primitives they use.
 function(lowbit_add_isa_objects target name isa)
   cmake_parse_arguments(PARSE_ARGV 3 arg "" DOT "SOURCES;FLAGS")
