@@ -101,6 +101,17 @@ Quantized spread_table(const Context& context, const std::string& format, int64_
   return quantized(context, x, format);
 }
 
+TEST_P(EmbeddingBag, IsRightHoweverGroupsMeetPasses) {
+  for (const char* format : {"torchao:bits=4", "torchao:bits=4,group=96", "torchao:bits=8,group=32",
+                             "int4:group=96,zeros=yes", "int8:group=row", "mx4", "mx4:group=64"}) {
+    for (const int64_t cols : {96, 192, 288, 576, 1152}) {
+      SCOPED_TRACE(std::string(format) + ", " + std::to_string(cols) + " columns");
+      check(spread_table(scalar, format, cols, 1, 0.02F), Bags({1, 0, 2, 70, 9}, 7, false, cols),
+            {.weighted = cols % 64 == 0});
+    }
+  }
+}
+
 TEST_P(EmbeddingBag, IsRightForFbgemmAtEveryWidth) {
   for (const char* format :
        {"fbgemm:bits=2", "fbgemm:bits=4,params=front", "fbgemm:bits=4,scale=f32", "fbgemm:bits=8",

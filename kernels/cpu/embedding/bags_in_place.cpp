@@ -1,11 +1,11 @@
-// Sums of 4 and 8 bit rows whose parameters are not fused with them, read where they lie. This is
-// for vectors of 16 lanes: one holds the value of every 4-bit code, so decoding is one permutation.
+// Sums of rows that are read where they lie, though their parameters are not fused with them.
+// codecs/summed_groups.h says which formats can be.
 #include <bit>
 
-#include "kernels/cpu/codecs/levels.h"
 #include "kernels/cpu/codecs/staged_rows.h"
+#include "kernels/cpu/codecs/summed_groups.h"
 #include "kernels/cpu/embedding/bags.h"
-#include "kernels/formats/dispatch.h"
+#include "kernels/formats/code_places.h"
 #include "kernels/formats/panel_layout.h"
 
 namespace lowbit::LOWBIT_ISA {
@@ -16,62 +16,6 @@ constexpr int64_t kPassSteps = 4;
 
 // With several passes, bags are taken about this many rows at a time, which stay in L1.
 constexpr int64_t kRowsAtOnce = 64;
-
-// A Group has what a step's codes are worth, with the row's weight in it. add() adds them to two
-// vectors of sums, and in_order() gives those in the columns' order.
-
-template <class RowCodec>
-struct NibbleGroup {
-  using Codec = RowCodec;
-  static constexpr bool kIsMx4 = std::is_same_v<Codec, Mx4Codec>;
-
-  F32 values;  // of each code
-
-  LOWBIT_INLINE NibbleGroup(const Params& params, float weight)
-      : values((kIsMx4 ? load<F32>(kLevels<Elements::kE2m1>.of)
-                       : to_float(lane_numbers()) - params.offset) *
-               (params.scale * weight)) {}
-
-  // Only the low four bits of a lane pick its value.
-  LOWBIT_INLINE void add(const uint8_t* codes, TwoVectors& sums) const {
-    const I32 bytes = widen_u8(codes);
-    sums.first += pick_lanes(values, bytes);
-    sums.second += pick_lanes(values, bytes >> 4);
-  }
-
-  // torchao's low nibbles are a step's first half, and the others' are its even columns.
-  LOWBIT_INLINE static TwoVectors in_order(const TwoVectors& sums) {
-    if constexpr (std::is_same_v<Codec, TorchaoCodec>) return sums;
-    const auto zip = [&](I32 lanes) {
-      return (lane_numbers() & 1) == 0 ? pick_lanes(sums.first, lanes)
-                                       : pick_lanes(sums.second, lanes);
-    };
-    return {zip(lane_numbers() / 2), zip((lane_numbers() + int32_t{kLanes}) / 2)};
-  }
-};
-
-template <class RowCodec>
-struct ByteGroup {
-  using Codec = RowCodec;
-  static constexpr bool kIsSigned = std::is_same_v<Codec, TorchaoCodec>;
-
-  F32 zero;
-  F32 scale;
-
-  LOWBIT_INLINE ByteGroup(const Params& params, float weight)
-      : zero(splat(kIsSigned ? params.offset - 128 : params.offset)),
-        scale(splat(params.scale * weight)) {}
-
-  LOWBIT_INLINE void add(const uint8_t* codes, TwoVectors& sums) const {
-    const auto centred = [this](const uint8_t* from) {
-      return to_float(kIsSigned ? widen_i8(from) : widen_u8(from)) - zero;
-    };
-    sums.first = fma(centred(codes), scale, sums.first);
-    sums.second = fma(centred(codes + kLanes), scale, sums.second);
-  }
-
-  LOWBIT_INLINE static TwoVectors in_order(const TwoVectors& sums) { return sums; }
-};
 
 // What is the same for every row, over some steps from a column of a run.
 struct Pass {
@@ -84,12 +28,10 @@ struct Pass {
 
   __attribute__((noinline)) Pass(const BagRun& run, int64_t col, int64_t steps)
       : col(col), prefetches(col == 0 && is_beyond_l2(*run.table)), prefetcher(*run.table) {
-    const Format& format = run.table->format;
     for (int64_t step = 0; step < steps; ++step) {
       const int64_t own = run.col + col + step * kStepCols;
       groups[step] = group_at(*run.table, own);
-      // In MX4 an exponent follows each group's codes.
-      places[step] = own / 8 * format.bits + (format.layout == Layout::kMx4 ? groups[step] : 0);
+      places[step] = bytes_before(*run.table, own);
     }
     is_one_group = groups[0] == groups[steps - 1];
   }
@@ -133,6 +75,7 @@ SumPass sum_pass_for(int64_t steps, bool is_one_group) {
   return is_one_group ? sum_pass<Group, kPassSteps, true> : sum_pass<Group, kPassSteps, false>;
 }
 
+// It is unused where no format has a Group.
 [[maybe_unused]] __attribute__((noinline)) void sum_passes(const BagRun& run,
                                                            SumPass (*choose)(int64_t steps,
                                                                              bool is_one_group)) {
@@ -158,17 +101,10 @@ void sum_in_place(const BagRun& run) {
 
 Pooler in_place_pooler(const Matrix& table, int64_t cols) {
   const bool has_steps = cols > 0 && table.cols % kStepCols == 0 && has_whole_steps(table);
-  if (kLanes != 16 || is_tiled(table) || !has_steps) return {};
+  if (is_tiled(table) || !has_steps) return {};
   Pooler pooler = {nullptr, 1, cols};
-  with_source_codec(table.format, [&]<class Codec>(CodecTag<Codec>) {
-    constexpr bool kIsUniform =
-        std::is_same_v<Codec, IntCodec> || std::is_same_v<Codec, TorchaoCodec>;
-    if constexpr (kLanes == 16 && (kIsUniform || std::is_same_v<Codec, Mx4Codec>)) {
-      if (table.format.bits == 4) pooler.pool = sum_in_place<NibbleGroup<Codec>>;
-    }
-    if constexpr (kLanes == 16 && kIsUniform) {
-      if (table.format.bits == 8) pooler.pool = sum_in_place<ByteGroup<Codec>>;
-    }
+  with_summed_group(table.format, [&]<class Group>(std::type_identity<Group>) {
+    pooler.pool = sum_in_place<Group>;
   });
   return pooler;
 }
