@@ -47,11 +47,13 @@ Pooler fused_row_pooler(const Matrix& table, int64_t cols, bool is_weighted, boo
 Pooler in_place_pooler(const Matrix& table, int64_t cols);
 Pooler staging_pooler(const Matrix& table, int64_t cols);
 
-LOWBIT_INLINE bool is_beyond_l2(const Matrix& table) {
+// Whether its codes outgrow the L2 of every core with AVX-512. Rows of a smaller table come soon
+// enough without being asked for from far ahead.
+LOWBIT_INLINE bool is_large_table(const Matrix& table) {
   return table.data.rows * table.data.stride > int64_t{2} << 20;
 }
 
-// Asks for the same vectors of a later row of the output. It is measured only with AVX-512.
+// With AVX-512, asks for the same vectors of a later row of the output. Otherwise it does nothing.
 LOWBIT_INLINE void prefetch_coming_output(const uint8_t* out, int64_t stride, int64_t vectors) {
   if constexpr (kLanes == 16) prefetch(out, 4 * stride, vectors * kVectorBytes);
 }

@@ -27,7 +27,7 @@ struct Pass {
   FarPrefetcher prefetcher;
 
   __attribute__((noinline)) Pass(const BagRun& run, int64_t col, int64_t steps)
-      : col(col), prefetches(col == 0 && is_beyond_l2(*run.table)), prefetcher(*run.table) {
+      : col(col), prefetches(col == 0 && is_large_table(*run.table)), prefetcher(*run.table) {
     for (int64_t step = 0; step < steps; ++step) {
       const int64_t own = run.col + col + step * kStepCols;
       groups[step] = group_at(*run.table, own);

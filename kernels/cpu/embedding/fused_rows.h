@@ -65,7 +65,7 @@ class TwoLevelPrefetcher {
       : rows_(run.rows),
         parts_(parts),
         code_bytes_(run.cols * run.table->format.bits / 8),
-        is_large_(is_beyond_l2(*run.table)) {}
+        is_large_(is_large_table(*run.table)) {}
 
   LOWBIT_INLINE void move_to(int64_t /*row*/) {}
 
@@ -101,7 +101,8 @@ class TwoLevelPrefetcher {
   const uint8_t* last_ = nullptr;
 };
 
-// With 16 lanes most rows take one pass, so their misses are evenly spread already.
+// With 16 lanes most rows take one pass, so their misses are evenly spread already. AMD's AVX-512
+// gets the same, unmeasured.
 using FusedPrefetcher = std::conditional_t<kLanes == 16, TwoLevelPrefetcher, PiecePrefetcher>;
 
 }  // namespace lowbit::LOWBIT_ISA

@@ -130,7 +130,8 @@ __attribute__((noinline)) void pack_row(const MatmulProblem& p, uint8_t* workspa
   });
 }
 
-// One that has run_tiles() also says for which pairs it does, in kReadsTiles<Reader, Policy>.
+// To use Int8Kernels::run_tiles(), it also says which pairs that may get: kReadsTiles<Reader,
+// Policy>.
 template <class Family>
 concept Int8Family = requires(const Format& format) {
   // Calls visit(the format's TileReader, its Int8Policy).
@@ -151,6 +152,7 @@ struct Int8Kernels {
   static int64_t run_tiles(const MatmulProblem& p, const uint8_t* workspace, int64_t begin,
                            int64_t end) {
     Family::with_policy(p.weights.format, [&]<class Reader, Int8Policy Policy>(Reader, Policy) {
+      assert((Family::template kReadsTiles<Reader, Policy>));
       if constexpr (Family::template kReadsTiles<Reader, Policy>)
         read_tiles<Reader, Policy>(p, workspace, begin, end);
     });

@@ -3,7 +3,9 @@
 
 #include "kernels/cpu/matmul/int8_microkernel.h"
 
-namespace lowbit::LOWBIT_ISA {
+namespace lowbit::LOWBIT_DOT {
+
+using namespace LOWBIT_ISA;
 
 // One block's parameters. Each array has the panel's vectors last. Factors::factor_of() puts a
 // vector of sub-scales in the form that its microkernel takes.
@@ -74,4 +76,4 @@ struct SubScaledSlice {
   };
 };
 
-}  // namespace lowbit::LOWBIT_ISA
+}  // namespace lowbit::LOWBIT_DOT
