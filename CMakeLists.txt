@@ -105,7 +105,7 @@ target_compile_definitions(lowbit_baseline PRIVATE $<$<PLATFORM_ID:Windows>:LOWB
 set(lowbit_objects $<TARGET_OBJECTS:lowbit_baseline>)
 
 # Forced inlining is for speed, and for code that is built with an instruction set's flags. The
-# reference kernels need neither, and would take several times as long to compile.
+# reference kernels and copy_row.cpp need neither, and would take several times as long to compile.
 file(GLOB reference_sources kernels/reference/*.cpp)
 set_source_files_properties(${reference_sources} kernels/formats/copy_row.cpp PROPERTIES COMPILE_DEFINITIONS LOWBIT_QUICK_COMPILE)
 

@@ -29,8 +29,7 @@ constexpr IsaMask kFastSubnormals = 1U << 30;
 constexpr IsaMask kVendorGemm = 1U << 31;  // a GPU maker's library, for this chip
 
 LOWBIT_INLINE void suit_to_processor(MatmulProblem& p, IsaMask isas) {
-  p.has_slow_bf16 = (isas & kIntelAvx512) != 0;
-  p.has_slow_broadcasts = (isas & kIntelAvx512) != 0;
+  p.is_intel_avx512 = (isas & kIntelAvx512) != 0;
   p.prefetching = Prefetching::kInOrder;
   if ((isas & kIntelAvx512) != 0) p.prefetching = Prefetching::kAcrossPages;
   if ((isas & kAmdAvx512) != 0) p.prefetching = Prefetching::kByItself;

@@ -117,9 +117,10 @@ struct MatmulProblem {
   Dense out;
   bool batch_invariant;
   Prefetching prefetching;
-  bool has_slow_bf16;        // AVX-512 multiplies bf16 no faster than f32
-  bool has_slow_broadcasts;  // a dot product that loads its own x runs below the peak rate
-  const Gemm* gemm;          // oneDNN's product, or null with the reason below
+  // There bf16 multiplies no faster than f32, and a dot product that loads its own x runs below the
+  // peak rate.
+  bool is_intel_avx512;
+  const Gemm* gemm;  // oneDNN's product, or null with the reason below
   const char* why_no_gemm;
   // These two are for one expert of a grouped product, and only on a CPU. Row m of the product goes
   // to row out_rows[m] of `out`. The weights may start with rows of the expert before, whose

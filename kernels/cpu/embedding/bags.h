@@ -76,4 +76,10 @@ LOWBIT_INLINE void for_each_pass(int64_t cols, Pass pass, int64_t at = 0) {
   if constexpr (Steps > 1) for_each_pass<Steps / 2>(cols, pass, at);
 }
 
+// With several passes, bags are taken about `rows` rows at a time, which stay in L1 between passes.
+LOWBIT_INLINE int64_t bags_at_once(const BagRun& run, int64_t passes, int64_t rows) {
+  if (passes == 1) return run.count;
+  return max<int64_t>(rows * run.count / max<int64_t>(run.starts[run.count], 1), 1);
+}
+
 }  // namespace lowbit::LOWBIT_ISA

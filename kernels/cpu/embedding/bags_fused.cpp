@@ -11,8 +11,7 @@ namespace {
 // without the biases a sum would only grow, and round ever more coarsely.
 constexpr int64_t kRowsPerBias = 16;
 
-// With several passes, bags are taken about this many rows at a time, which stay in L1.
-constexpr int64_t kRowsAtOnce = 24;
+constexpr int64_t kRowsAtOnce = 24;  // see bags_at_once()
 
 __attribute__((noinline)) int64_t pass_count(int64_t cols) {
   int64_t passes = 0;
@@ -29,11 +28,8 @@ struct FusedSums {
     const RowParts parts(run);
     const int64_t passes = pass_count(run.cols);
     FusedPrefetcher prefetcher(run, parts, passes);
-    const int64_t rows = run.starts[run.count];
-    const bool are_short = passes > 1 && rows <= 2 * run.count;
-    const int64_t at_once = passes == 1 ? run.count
-                            : are_short ? 1
-                                        : max<int64_t>(kRowsAtOnce * run.count / rows, 1);
+    const bool are_short = passes > 1 && run.starts[run.count] <= 2 * run.count;
+    const int64_t at_once = are_short ? 1 : bags_at_once(run, passes, kRowsAtOnce);
     for (int64_t first = 0; first < run.count; first += at_once) {
       if (are_short) first = sum_short_bags(run, parts, first);
       if (first == run.count) return;
@@ -88,7 +84,7 @@ struct FusedSums {
       for (int64_t v = 0; v < kVectors; ++v)
         store(out + v * kVectorBytes, fma(sums[v], Codes::inverse_gain(v), bias));
     }
-    shared = prefetcher;
+    shared = prefetcher;  // the next pass of a PiecePrefetcher goes on from here
   }
 
   // Bags of one or two rows are quicker from left to right, with the same arithmetic. Gives the

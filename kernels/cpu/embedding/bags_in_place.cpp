@@ -1,7 +1,5 @@
 // Sums of rows that are read where they lie, though their parameters are not fused with them.
 // codecs/summed_groups.h says which formats can be.
-#include <bit>
-
 #include "kernels/cpu/codecs/staged_rows.h"
 #include "kernels/cpu/codecs/summed_groups.h"
 #include "kernels/cpu/embedding/bags.h"
@@ -14,28 +12,33 @@ namespace {
 // The columns of a pass then lie in one group of the usual 128.
 constexpr int64_t kPassSteps = 4;
 
-// With several passes, bags are taken about this many rows at a time, which stay in L1.
-constexpr int64_t kRowsAtOnce = 64;
+constexpr int64_t kRowsAtOnce = 64;  // see bags_at_once()
+
+struct Pass;
+using SumPass = void (*)(const BagRun& run, const Pass& pass, int64_t first_bag, int64_t end_bag);
+using ChooseSum = SumPass (*)(int64_t steps, bool is_one_group);
 
 // What is the same for every row, over some steps from a column of a run.
 struct Pass {
+  SumPass sum;
   int64_t col;
-  int64_t groups[kPassSteps] = {};
-  int64_t places[kPassSteps] = {};  // of each step's codes, in a row
-  bool is_one_group;
-  bool prefetches;
-  FarPrefetcher prefetcher;
-
-  __attribute__((noinline)) Pass(const BagRun& run, int64_t col, int64_t steps)
-      : col(col), prefetches(col == 0 && is_large_table(*run.table)), prefetcher(*run.table) {
-    for (int64_t step = 0; step < steps; ++step) {
-      const int64_t own = run.col + col + step * kStepCols;
-      groups[step] = group_at(*run.table, own);
-      places[step] = bytes_before(*run.table, own);
-    }
-    is_one_group = groups[0] == groups[steps - 1];
-  }
+  int64_t groups[kPassSteps];
+  int64_t places[kPassSteps];       // of each step's codes, in a row
+  const FarPrefetcher* prefetcher;  // or null
 };
+
+__attribute__((noinline)) Pass plan_pass(const BagRun& run, int64_t col, int64_t steps,
+                                         ChooseSum choose) {
+  Pass pass = {};
+  pass.col = col;
+  for (int64_t step = 0; step < steps; ++step) {
+    const int64_t own = run.col + col + step * kStepCols;
+    pass.groups[step] = group_at(*run.table, own);
+    pass.places[step] = bytes_before(*run.table, own);
+  }
+  pass.sum = choose(steps, pass.groups[0] == pass.groups[steps - 1]);
+  return pass;
+}
 
 template <class Group, int64_t Steps, bool OneGroup>
 LOWBIT_FLATTEN __attribute__((noinline)) void sum_pass(const BagRun& run, const Pass& pass,
@@ -47,7 +50,7 @@ LOWBIT_FLATTEN __attribute__((noinline)) void sum_pass(const BagRun& run, const 
     const int64_t end = run.starts[bag + 1];
 #pragma GCC unroll 1
     for (int64_t i = run.starts[bag]; i < end; ++i) {
-      if (pass.prefetches) pass.prefetcher.fetch(run.rows[i + kRowsAhead]);
+      if (pass.prefetcher != nullptr) pass.prefetcher->fetch(run.rows[i + kRowsAhead]);
       const typename Group::Codec codec(*run.table, run.rows[i]);
       const float weight = run.weights != nullptr ? run.weights[i] : 1;
       Group group(codec.params(pass.groups[0]), weight);
@@ -66,8 +69,6 @@ LOWBIT_FLATTEN __attribute__((noinline)) void sum_pass(const BagRun& run, const 
   }
 }
 
-using SumPass = void (*)(const BagRun& run, const Pass& pass, int64_t first_bag, int64_t end_bag);
-
 template <class Group>
 SumPass sum_pass_for(int64_t steps, bool is_one_group) {
   if (steps == 1) return sum_pass<Group, 1, true>;
@@ -76,19 +77,19 @@ SumPass sum_pass_for(int64_t steps, bool is_one_group) {
 }
 
 // It is unused where no format has a Group.
-[[maybe_unused]] __attribute__((noinline)) void sum_passes(const BagRun& run,
-                                                           SumPass (*choose)(int64_t steps,
-                                                                             bool is_one_group)) {
-  const int64_t rows = max<int64_t>(run.starts[run.count], 1);
-  const int64_t all_steps = run.cols / kStepCols;
-  const bool is_one_pass = all_steps <= 2 || all_steps == kPassSteps;
-  const int64_t at_once = is_one_pass ? run.count : max<int64_t>(kRowsAtOnce * run.count / rows, 1);
+[[maybe_unused]] __attribute__((noinline)) void sum_passes(const BagRun& run, ChooseSum choose) {
+  Pass passes[kChunk / kStepCols];
+  int64_t count = 0;
+  for_each_pass<kPassSteps>(run.cols, [&](auto steps, int64_t col) {
+    passes[count++] = plan_pass(run, col, steps, choose);
+  });
+  const FarPrefetcher prefetcher(*run.table);
+  if (is_large_table(*run.table)) passes[0].prefetcher = &prefetcher;
+
+  const int64_t at_once = bags_at_once(run, count, kRowsAtOnce);
   for (int64_t first = 0; first < run.count; first += at_once) {
-    for (int64_t done = 0, steps = 0; done < all_steps; done += steps) {
-      steps = int64_t(std::bit_floor(uint64_t(min(kPassSteps, all_steps - done))));
-      const Pass pass(run, done * kStepCols, steps);
-      choose(steps, pass.is_one_group)(run, pass, first, min(first + at_once, run.count));
-    }
+    for (int64_t i = 0; i < count; ++i)
+      passes[i].sum(run, passes[i], first, min(first + at_once, run.count));
   }
 }
 

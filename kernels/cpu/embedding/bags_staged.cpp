@@ -4,6 +4,7 @@
 namespace lowbit::LOWBIT_ISA {
 namespace {
 
+// Each length of pass is compiled for each kind of element, so longer ones would cost much code.
 constexpr int64_t kPassSteps = min<int64_t>(kMostSteps, 4);
 
 // Sums `count` staged rows from the `first`, over some steps from a column.

@@ -176,7 +176,7 @@ struct Int8Kernels {
     const double unpacking = (bits == 8 ? 0 : dot_cost(bits).for_unpacking) +
                              (bits % 2 == 0 ? 0 : costs::kI8TilesOddWidth);
     // A microkernel of two bundles shares no load of x. Past one pass, memory no longer hides that.
-    const bool waits_for_x = p.has_slow_broadcasts && kTilesMr > kBundleRows && p.m() > kTilesMr;
+    const bool waits_for_x = p.is_intel_avx512 && kTilesMr > kBundleRows && p.m() > kTilesMr;
     const double row =
         cost_of_row(p.weights.format) * (waits_for_x ? costs::kSlowBroadcastsFactor : 1);
     return schedule(p, {unpacking, kTilesMr, row, p.m() == 1 ? kStreams : 1});

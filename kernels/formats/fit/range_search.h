@@ -3,6 +3,8 @@
 // A narrower range clips a few values and rounds the rest more finely. Each trial range goes
 // through the codec's own fit(), so this serves every format that can_search(), and tries
 // only grids that it can store.
+//
+// No GPU kernel searches, so the two large steps are host functions, kept out of line for size.
 #pragma once
 
 #include "kernels/formats/fit/grids.h"

@@ -38,7 +38,7 @@ struct ViaBf16 {
 
   static Cost cost(const MatmulProblem& p) {
     return {costs::kFp8Bf16Widening, kMr,
-            costs::kFp8Bf16Row * (p.has_slow_bf16 ? costs::kSlowBf16Factor : 1)};
+            costs::kFp8Bf16Row * (p.is_intel_avx512 ? costs::kSlowBf16Factor : 1)};
   }
 
   // Of each 16 columns, the first 8 or the last 8.

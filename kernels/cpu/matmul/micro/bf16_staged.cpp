@@ -158,7 +158,7 @@ int64_t run(const MatmulProblem& p, const uint8_t* workspace, int64_t begin, int
 const char* why_not(const MatmulProblem& p) { return why_not_bf16_pairs(p); }
 
 Schedule schedule(const MatmulProblem& p) {
-  const double row = costs::kBf16StagedRow * (p.has_slow_bf16 ? costs::kSlowBf16Factor : 1);
+  const double row = costs::kBf16StagedRow * (p.is_intel_avx512 ? costs::kSlowBf16Factor : 1);
   return schedule_scaled_rows(p, {costs::kBf16Staging.of(p.weights), kSmallMc, row, kPanels},
                               ceil_div(p.k(), kSliceCols) * p.m() * int64_t{sizeof(SliceOfX)});
 }

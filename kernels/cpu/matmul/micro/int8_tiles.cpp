@@ -109,15 +109,17 @@ template <class Reader>
 constexpr bool kMayHaveHalfSteps = Reader::kElements != Elements::kIq4;
 
 // At the other widths, groups of 16 are too rare to be worth their code, so i8_tiles stages them.
-constexpr bool reads_half_steps_in_place(int bits) { return (bits >= 2 && bits <= 4) || bits == 6; }
+constexpr bool reads_in_place(bool is_half_steps, int bits) {
+  return !is_half_steps || (bits >= 2 && bits <= 4) || bits == 6;
+}
 
 struct StepFamily {
   static constexpr double kRelativeCost = 1;
   static constexpr double kArrangingCost = 0;
 
   template <class Reader, class Policy>
-  static constexpr bool kReadsTiles = Policy::kQuads == kStepQuads ||
-                                      reads_half_steps_in_place(Reader::kCodeBits);
+  static constexpr bool kReadsTiles = reads_in_place(Policy::kQuads < kStepQuads,
+                                                     Reader::kCodeBits);
 
   template <class Visit>
   LOWBIT_INLINE static void with_policy(const Format& format, Visit visit) {
@@ -142,7 +144,7 @@ const char* why_not_tiles(const MatmulProblem& p) {
 }
 
 bool must_stage(const Format& format) {
-  return has_half_steps(format) && !reads_half_steps_in_place(format.bits);
+  return !reads_in_place(has_half_steps(format), format.bits);
 }
 
 Schedule schedule_tiles(const MatmulProblem& p) {
