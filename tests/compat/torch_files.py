@@ -10,10 +10,9 @@ import lowbit.torch
 TOKENS = torch.tensor([[3, 1, 4, 1, 5, 9, 2, 6]])
 
 
-def small_model():
-    return lowbit.torch.quantize_(
-        nn.Sequential(nn.Embedding(16, 32), nn.Linear(32, 8)), "int4:group=32", activations="float"
-    )
+def small_model(**options):
+    model = nn.Sequential(nn.Embedding(16, 32), nn.Linear(32, 8))
+    return lowbit.torch.quantize_(model, "int4:group=32", activations="float", **options)
 
 
 def mixture_of_experts():
@@ -32,6 +31,7 @@ def outputs(folder):
     return {
         "state_dict": restored(TOKENS),
         "pickled": torch.load(folder / "pickled.pt", weights_only=False)(TOKENS),
+        "exported": torch.export.load(folder / "exported.pt2").module()(TOKENS),
         "pretrained": saved(TOKENS).logits,
     }
 
@@ -42,6 +42,10 @@ def write(folder):
     model = small_model()
     torch.save(model.state_dict(), folder / "state_dict.pt")
     torch.save(model, folder / "pickled.pt")
+    exported = torch.export.export(small_model(prepack=False), (TOKENS,))
+    for node in exported.graph.nodes:
+        node.meta.pop("stack_trace", None)  # which names the writer's own folders
+    torch.export.save(exported, folder / "exported.pt2")
     experts = mixture_of_experts()
     lowbit.torch.calibrate(experts, TOKENS, folder / "statistics.safetensors")
     lowbit.torch.quantize_(experts, "int4:group=32")
