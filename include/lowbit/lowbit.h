@@ -1,4 +1,4 @@
-/* lowbit: quantize, dequantize, look up and multiply low-bit tensors. This is the whole C ABI.
+/* lowbit: quantize, dequantize, look up and multiply low-bit tensors. This is the core's C ABI.
  *
  * Conventions, which hold for every function:
  *
@@ -29,7 +29,7 @@
 #include <stdint.h>
 
 #define LOWBIT_VERSION_MAJOR 0
-#define LOWBIT_VERSION_MINOR 1
+#define LOWBIT_VERSION_MINOR 2
 #define LOWBIT_VERSION_PATCH 0
 
 #if defined(_WIN32) && defined(LOWBIT_EXPORTS) /* only while lowbit itself is compiled */
@@ -183,33 +183,37 @@ LOWBIT_API lowbit_status lowbit_free_async(const lowbit_context *context, void *
 LOWBIT_API lowbit_status lowbit_copy(const lowbit_context *context, void *to, const void *from,
                                      uint64_t bytes, void *stream, lowbit_error *error);
 
-/* Waits for the stream. If the context's kernels have met a bad offset, index or value there, or in
- * a graph, this fails as a CPU's call would have, and forgets it. The default stream also reports
- * what has been met so far on every other. On a CPU it does nothing. */
+/* Waits for the stream. If any of the context's kernels has met a bad offset, index or value so
+ * far, this fails as a CPU's call would have, and forgets it. On a CPU it does nothing. */
 LOWBIT_API lowbit_status lowbit_synchronize(const lowbit_context *context, void *stream,
                                             lowbit_error *error);
 
-/* Waits for all the device's streams, and leaves what their kernels met to lowbit_synchronize. No
- * stream may be in capture. On a CPU it does nothing. */
-LOWBIT_API lowbit_status lowbit_wait_all(const lowbit_context *context, lowbit_error *error);
+/* The same, but it reports only what was met on this stream or in a graph, so that threads with a
+ * stream each do not take one another's errors. The default stream still reports for all. */
+LOWBIT_API lowbit_status lowbit_stream_synchronize(const lowbit_context *context, void *stream,
+                                                   lowbit_error *error);
+
+/* Waits for all the device's streams, and leaves what their kernels met to the two above. No stream
+ * may be in capture. On a CPU it does nothing. */
+LOWBIT_API lowbit_status lowbit_wait_for_device(const lowbit_context *context, lowbit_error *error);
 
 /* Gives 0 if the stream is not being captured, and otherwise a number that only the streams of that
  * capture have. It fails for the default stream while a capture forbids its use. */
-LOWBIT_API lowbit_status lowbit_capture_id(const lowbit_context *context, void *stream,
-                                           uint64_t *id, lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_stream_capture_id(const lowbit_context *context, void *stream,
+                                                  uint64_t *id, lowbit_error *error);
 
 /* Events order a GPU's streams, for callers with no other way to the vendor's runtime. A CPU gives
- * LOWBIT_UNSUPPORTED. None of these waits.
+ * LOWBIT_UNSUPPORTED. None of these blocks the host.
  *
- *   record    makes a cudaEvent_t or hipEvent_t that stands for the stream's work so far. It may
- *             outlive the stream. One from a capture serves only to wait in that capture.
- *   wait      puts the stream's later work after the event's.
- *   is_done   gives 1 if the event's work has ended, else 0.
- *   destroy   may come at any time before the context is destroyed. NULL is allowed. */
+ *   record       makes a cudaEvent_t or hipEvent_t that stands for the stream's work so far. It may
+ *                outlive the stream. One from a capture serves only to wait in that capture.
+ *   wait_event   puts the stream's later work after the event's.
+ *   is_done      gives 1 if the event's work has ended, else 0.
+ *   destroy      may come at any time before the context is destroyed. NULL is allowed. */
 LOWBIT_API lowbit_status lowbit_event_record(const lowbit_context *context, void *stream,
                                              void **event, lowbit_error *error);
-LOWBIT_API lowbit_status lowbit_event_wait(const lowbit_context *context, void *event, void *stream,
-                                           lowbit_error *error);
+LOWBIT_API lowbit_status lowbit_stream_wait_event(const lowbit_context *context, void *stream,
+                                                  void *event, lowbit_error *error);
 LOWBIT_API lowbit_status lowbit_event_is_done(const lowbit_context *context, void *event,
                                               int32_t *is_done, lowbit_error *error);
 LOWBIT_API void lowbit_event_destroy(const lowbit_context *context, void *event);
@@ -295,7 +299,7 @@ typedef struct lowbit_format_desc {
 /* The name of the index-th format that this library has, without keys, or NULL past the last:
  * "int1" to "int8", "torchao", and so on. The string is static, and lowbit_format_parse takes it.
  */
-LOWBIT_API const char *lowbit_known_format(int64_t index);
+LOWBIT_API const char *lowbit_known_format_name(int64_t index);
 
 /* Makes a format from a descriptor. */
 LOWBIT_API lowbit_status lowbit_format_create(const lowbit_format_desc *desc,
@@ -401,8 +405,8 @@ typedef void (*lowbit_parallel_for)(void *user, int32_t count,
                                     void (*task)(void *task_data, int32_t i), void *task_data);
 
 /* One for a host whose threads are OpenMP's, as PyTorch's are. lowbit links to no OpenMP, so give
- * the address of the host's GOMP_parallel as `user`. GCC's, LLVM's and Intel's runtimes all have
- * it. */
+ * the address of the host's GOMP_parallel as lowbit_exec.parallel_for_user. GCC's, LLVM's and
+ * Intel's runtimes all have it. */
 LOWBIT_API void lowbit_openmp_parallel_for(void *gomp_parallel, int32_t count,
                                            void (*task)(void *task_data, int32_t i),
                                            void *task_data);
@@ -508,7 +512,8 @@ typedef struct lowbit_quantize_args {
 } lowbit_quantize_args;
 
 /* Encodes x into the planes of `out`, padding included, with the bytes that upstream would write.
- * ExecuTorch and the K-quants have no such bytes, and are at least as accurate.
+ * ExecuTorch, the K-quants, iq4_nl and iq4_xs get lowbit's own codes, which are at least as
+ * accurate.
  *
  * FP8, OCP MX and NVFP4 store NaN. Every other format gives LOWBIT_UNREPRESENTABLE for a NaN, an
  * Inf, or a scale or bias that overflows its type, with the first bad row as the error's position:

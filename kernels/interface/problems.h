@@ -117,8 +117,8 @@ struct MatmulProblem {
   Dense out;
   bool batch_invariant;
   Prefetching prefetching;
-  // There bf16 multiplies no faster than f32, and a dot product that loads its own x runs below the
-  // peak rate.
+  // On Intel's AVX-512, bf16 multiplies no faster than f32, and a dot product that loads its own x
+  // runs below the peak rate.
   bool is_intel_avx512;
   const Gemm* gemm;  // oneDNN's product, or null with the reason below
   const char* why_no_gemm;

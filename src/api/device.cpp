@@ -99,19 +99,28 @@ lowbit_status lowbit_copy(const lowbit_context* context, void* to, const void* f
 
 lowbit_status lowbit_synchronize(const lowbit_context* context, void* stream, lowbit_error* error) {
   return guarded("synchronize", error, [&] {
-    if (const GpuDevice* gpu = gpu_of(context, stream)) gpu->synchronize(stream);
+    if (const GpuDevice* gpu = gpu_of(context, stream))
+      gpu->synchronize(stream, FaultsOf::kAnyStream);
   });
 }
 
-lowbit_status lowbit_wait_all(const lowbit_context* context, lowbit_error* error) {
-  return guarded("wait_all", error, [&] {
+lowbit_status lowbit_stream_synchronize(const lowbit_context* context, void* stream,
+                                        lowbit_error* error) {
+  return guarded("synchronize", error, [&] {
+    if (const GpuDevice* gpu = gpu_of(context, stream))
+      gpu->synchronize(stream, FaultsOf::kThisStream);
+  });
+}
+
+lowbit_status lowbit_wait_for_device(const lowbit_context* context, lowbit_error* error) {
+  return guarded("wait_for_device", error, [&] {
     if (const GpuDevice* gpu = gpu_of(context)) gpu->wait_all();
   });
 }
 
-lowbit_status lowbit_capture_id(const lowbit_context* context, void* stream, uint64_t* id,
-                                lowbit_error* error) {
-  return guarded("capture_id", error, [&] {
+lowbit_status lowbit_stream_capture_id(const lowbit_context* context, void* stream, uint64_t* id,
+                                       lowbit_error* error) {
+  return guarded("stream_capture_id", error, [&] {
     *require(id, "id") = 0;
     if (const GpuDevice* gpu = gpu_of(context, stream)) *id = gpu->capture_id(stream);
   });
@@ -125,8 +134,8 @@ lowbit_status lowbit_event_record(const lowbit_context* context, void* stream, v
   });
 }
 
-lowbit_status lowbit_event_wait(const lowbit_context* context, void* event, void* stream,
-                                lowbit_error* error) {
+lowbit_status lowbit_stream_wait_event(const lowbit_context* context, void* stream, void* event,
+                                       lowbit_error* error) {
   return guarded("event", error,
                  [&] { gpu_for_events(context).wait_for_event(require(event, "event"), stream); });
 }

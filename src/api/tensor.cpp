@@ -88,7 +88,7 @@ void* place_for(void* storage, uint64_t bytes) {
 
 using namespace lowbit;
 
-const char* lowbit_known_format(int64_t index) { return known_format(index); }
+const char* lowbit_known_format_name(int64_t index) { return known_format(index); }
 
 lowbit_status lowbit_format_create(const lowbit_format_desc* desc, lowbit_format** format,
                                    lowbit_error* error) {

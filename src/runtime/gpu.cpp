@@ -113,7 +113,8 @@ FaultRecord* GpuDevice::faults_of(void* stream) const {
   return gpu_.faults + (capture != 0 ? FaultSlots::kShared : fault_slots_.claim(stream));
 }
 
-void GpuDevice::synchronize(void* stream) const {
+void GpuDevice::synchronize(void* stream, FaultsOf asked) const {
+  const bool takes_all = asked == FaultsOf::kAnyStream || is_default_stream(stream);
   const int own = fault_slots_.find(stream);
   const int count = fault_slots_.count();
   FaultRecord records[Gpu::kFaultRecords];
@@ -121,7 +122,7 @@ void GpuDevice::synchronize(void* stream) const {
   const FaultRecord clear;
   FaultRecord first;
   for (int slot = 0; slot < count; ++slot) {
-    const bool is_ours = slot == own || slot == FaultSlots::kShared || is_default_stream(stream);
+    const bool is_ours = takes_all || slot == own || slot == FaultSlots::kShared;
     if (!is_ours || records[slot].key == FaultRecord::kClear) continue;
     copy(gpu_.faults + slot, &clear, sizeof clear, stream);
     if (records[slot].key < first.key) first = records[slot];

@@ -20,6 +20,8 @@ const char* name_of(Device device);
 const Backend& load_backend(Device device, const char* module_folder);
 int count_gpus(Device device, const Backend& backend);
 
+enum class FaultsOf : uint8_t { kAnyStream, kThisStream };
+
 class GpuDevice {
  public:
   GpuDevice(Placement placement, const char* module_folder);
@@ -37,8 +39,8 @@ class GpuDevice {
   void free_async(void* memory, void* stream) const;
   void copy(void* to, const void* from, uint64_t bytes, void* stream) const;
 
-  // Waits for the stream, and fails with the first fault in the records that it answers for.
-  void synchronize(void* stream) const;
+  // Waits for the stream, and fails with the first fault among those asked for.
+  void synchronize(void* stream, FaultsOf asked) const;
   void wait_all() const;
   uint64_t capture_id(void* stream) const;
 

@@ -47,7 +47,7 @@ LOWBIT_LOAD(free);
 LOWBIT_LOAD(copy);
 LOWBIT_LOAD(synchronize);
 LOWBIT_LOAD(selftest);
-LOWBIT_LOAD(known_format);
+LOWBIT_LOAD(known_format_name);
 LOWBIT_LOAD(format_create);
 LOWBIT_LOAD(format_parse);
 LOWBIT_LOAD(format_destroy);

@@ -131,7 +131,7 @@ def test_each_stream_has_its_own_faults(table):
         lowbit.embedding(q, torch.tensor([256], device="cuda"))
     faulty.synchronize()
     with lowbit.stream(sound):
-        lowbit.synchronize(KIND)
+        lowbit.synchronize(KIND, other_streams=False)
     with lowbit.stream(faulty), pytest.raises(lowbit.Error, match="is 256, which names no row"):
         lowbit.synchronize(KIND)
 

@@ -206,9 +206,17 @@ def test_a_fault_is_raised_on_its_own_stream_or_by_its_result(gpu, q, streams):
         rows = lowbit.embedding(q, bad)
     simt.finish(streams[0])
     with lowbit.stream(streams[1]):
-        lowbit.synchronize(gpu)
+        lowbit.synchronize(gpu, other_streams=False)
         with pytest.raises(lowbit.Error, match="is 9, which names no row"):
             rows.numpy()
+
+
+def test_synchronize_raises_another_streams_fault_by_default(gpu, q, streams):
+    with lowbit.stream(streams[0]):
+        lowbit.embedding(q, *on(gpu, np.array([4])))
+    simt.finish(streams[0])
+    with lowbit.stream(streams[1]), pytest.raises(lowbit.Error, match="is 4, which names no row"):
+        lowbit.synchronize(gpu)
 
 
 def test_loading_a_tuning_table_loses_no_streams_fault(gpu, q, streams):

@@ -97,12 +97,12 @@ class GpuStreams : public testing::Test {
   }
 
   lowbit_status synchronize(simtStream_t stream) const {
-    return lowbit_synchronize(context.get(), stream, nullptr);
+    return lowbit_stream_synchronize(context.get(), stream, nullptr);
   }
 
   uint64_t capture_id(simtStream_t stream) const {
     uint64_t id = 0;
-    must(lowbit_capture_id, context.get(), stream, &id);
+    must(lowbit_stream_capture_id, context.get(), stream, &id);
     return id;
   }
 
@@ -126,16 +126,24 @@ class GpuStreams : public testing::Test {
 TEST_F(GpuStreams, EachReportsItsOwnFault) {
   look_up(kRows, first);
   look_up(0, second);
-  must(lowbit_wait_all, context.get());
+  must(lowbit_wait_for_device, context.get());
   EXPECT_EQ(synchronize(second), LOWBIT_OK);
   EXPECT_EQ(synchronize(first), LOWBIT_OUT_OF_RANGE);
+  EXPECT_EQ(synchronize(first), LOWBIT_OK);
+}
+
+TEST_F(GpuStreams, PlainSynchronizeReportsAnotherStreamsFault) {
+  look_up(kRows, first);
+  look_up(0, second);
+  must(lowbit_wait_for_device, context.get());
+  EXPECT_EQ(lowbit_synchronize(context.get(), second, nullptr), LOWBIT_OUT_OF_RANGE);
   EXPECT_EQ(synchronize(first), LOWBIT_OK);
 }
 
 TEST_F(GpuStreams, TheDefaultOneReportsAndForgetsThemAll) {
   look_up(kRows, first);
   look_up(kRows, second);
-  must(lowbit_wait_all, context.get());
+  must(lowbit_wait_for_device, context.get());
   EXPECT_EQ(synchronize(nullptr), LOWBIT_OUT_OF_RANGE);
   for (simtStream_t stream : {first, second, simtStream_t{}}) {
     EXPECT_EQ(synchronize(stream), LOWBIT_OK);
@@ -218,7 +226,7 @@ TEST_F(GpuStreams, AnEventPutsOneAfterAnother) {
   int32_t is_done = -1;
   simtMemsetAsync(&written, 7, 1, first);
   must(lowbit_event_record, context.get(), first, &event);
-  must(lowbit_event_wait, context.get(), event, second);
+  must(lowbit_stream_wait_event, context.get(), second, event);
   simtMemcpyAsync(&read, &written, 1, simtMemcpyDefault, second);
   must(lowbit_event_is_done, context.get(), event, &is_done);
   EXPECT_EQ(is_done, 0);
@@ -227,7 +235,8 @@ TEST_F(GpuStreams, AnEventPutsOneAfterAnother) {
   must(lowbit_event_is_done, context.get(), event, &is_done);
   EXPECT_EQ(is_done, 1);
   lowbit_event_destroy(context.get(), event);
-  EXPECT_EQ(lowbit_event_wait(context.get(), nullptr, second, nullptr), LOWBIT_INVALID_ARGUMENT);
+  EXPECT_EQ(lowbit_stream_wait_event(context.get(), second, nullptr, nullptr),
+            LOWBIT_INVALID_ARGUMENT);
 }
 
 TEST_F(GpuStreams, ACpuTakesTheirCallsOnlyWithoutOne) {
@@ -236,7 +245,7 @@ TEST_F(GpuStreams, ACpuTakesTheirCallsOnlyWithoutOne) {
   must(lowbit_alloc_async, context.get(), 1, nullptr, &made);
   EXPECT_EQ(lowbit_free_async(context.get(), made, first, nullptr), LOWBIT_INVALID_ARGUMENT);
   must(lowbit_free_async, context.get(), made, nullptr);
-  must(lowbit_wait_all, context.get());
+  must(lowbit_wait_for_device, context.get());
   EXPECT_EQ(capture_id(nullptr), 0U);
   EXPECT_EQ(lowbit_event_record(context.get(), nullptr, &made, nullptr), LOWBIT_UNSUPPORTED);
   EXPECT_EQ(made, nullptr);

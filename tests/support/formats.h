@@ -8,7 +8,7 @@ namespace support {
 // Every format that the library lists, and then more with their keys changed.
 inline std::vector<std::string> every_format() {
   std::vector<std::string> names;
-  while (const char* name = lowbit_known_format(std::ssize(names))) names.emplace_back(name);
+  while (const char* name = lowbit_known_format_name(std::ssize(names))) names.emplace_back(name);
   const auto add = [&](const std::string& start, std::initializer_list<const char*> endings) {
     for (const char* ending : endings) names.push_back(start + ending);
   };

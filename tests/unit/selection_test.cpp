@@ -105,7 +105,7 @@ TEST_P(Selection, EveryIntegerFormatPrepacksIntoTilesWithinATenthOfItsSize) {
   std::vector<std::string> formats = {"executorch:zeros=yes", "fbgemm:bits=2",
                                       "fbgemm:bits=8,params=front",
                                       "deepspeed:bits=4,group=128,scale=bf16"};
-  for (int64_t i = 0; const char* name = lowbit_known_format(i); ++i) {
+  for (int64_t i = 0; const char* name = lowbit_known_format_name(i); ++i) {
     if (has_integer_operands(lowbit::parse_format(name))) formats.emplace_back(name);
   }
   for (int bits = 1; bits <= 8; ++bits) {

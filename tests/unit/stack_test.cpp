@@ -83,7 +83,7 @@ TEST(Stacks, Of64KbAreEnoughForEveryOperation) {
 #endif
   const Context context = make_context(1);
   const Plain values = normal(LOWBIT_F16, 32, 256);
-  for (int64_t i = 0; const char* format = lowbit_known_format(i); ++i) {
+  for (int64_t i = 0; const char* format = lowbit_known_format_name(i); ++i) {
     Workload(context, format, values).results(context, [&](auto... call) {
       EXPECT_LE(stack_bytes_of([&] { kDirectly(call...); }), kMostBytes) << format;
     });

@@ -12,7 +12,7 @@ namespace {
 std::optional<lowbit::Format> format_of(ggml_type type) {
   const char* name = host.type_name(type);
   if (name == nullptr) return std::nullopt;
-  for (int64_t i = 0; const char* known = lowbit_known_format(i); ++i) {
+  for (int64_t i = 0; const char* known = lowbit_known_format_name(i); ++i) {
     if (strcasecmp(known, format_name(name)) != 0) continue;
     lowbit::Format format(known);
     const int64_t cols = host.blck_size(type);

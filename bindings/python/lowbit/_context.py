@@ -50,7 +50,7 @@ def load_tuning(path: str | os.PathLike[str] | None, device: str = "cpu") -> Non
     which = _devices.parse(device)
     if which != CPU:  # the old context's faults would be lost
         context = current(which)
-        _abi.call("wait_all", context.pointer)
+        _abi.call("wait_for_device", context.pointer)
         _abi.call("synchronize", context.pointer, None)
     _contexts[which] = _devices.make_context(which, get_num_threads() if which == CPU else 0, table)
     if which == CPU:
@@ -70,15 +70,16 @@ def kernels(device: str = "cpu") -> list[str]:
     return [name.decode() for name in itertools.takewhile(bool, names)]
 
 
-def synchronize(device: str | None = None) -> None:
-    """Waits for the current stream of a GPU, or of each in use, and raises what its kernels met.
+def synchronize(device: str | None = None, *, other_streams: bool = True) -> None:
+    """Waits for the current stream of a GPU, or of each in use, and raises what any kernel met.
 
-    The default stream also raises what the kernels of any other have met so far.
+    With other_streams=False, a stream that is not the default one leaves the others their faults.
     """
+    function = "synchronize" if other_streams else "stream_synchronize"
     for which in list(_contexts) if device is None else [_devices.parse(device)]:
         if which != CPU:
             context = current(which)
-            _abi.call("synchronize", context.pointer, _streams.current().address)
+            _abi.call(function, context.pointer, _streams.current().address)
     _releases.collect()
 
 

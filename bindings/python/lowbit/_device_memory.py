@@ -70,8 +70,8 @@ class DeviceMemory:
         self.will_read()
         write, context = self._write, _context.current(self._device)
         if write is not None and write.capture != 0:
-            _abi.call("wait_all", context.pointer)  # its graph may be running on any stream
-        _context.synchronize(str(self._device))
+            _abi.call("wait_for_device", context.pointer)  # its graph may be running on any stream
+        _context.synchronize(str(self._device), other_streams=False)
         if write is not None and write.stream.queue != _streams.current().queue:
             # That stream may be gone, but the default one reports for all.
             _abi.call("synchronize", context.pointer, None)
@@ -94,7 +94,7 @@ class DeviceMemory:
 
     def _wait(self, address: int | None, event: Event | None) -> None:
         if event is None:
-            _abi.call("wait_all", self._context.pointer)
+            _abi.call("wait_for_device", self._context.pointer)
         else:
             event.order_before(address)
 

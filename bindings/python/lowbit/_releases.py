@@ -101,7 +101,7 @@ def _release_all() -> None:
 def _wait_for_all_streams(contexts: set[Handle]) -> None:
     for context in contexts:
         _check_no_capture(context)
-        _abi.call("wait_all", context.pointer)
+        _abi.call("wait_for_device", context.pointer)
 
 
 def _check_no_capture(context: Handle) -> None:

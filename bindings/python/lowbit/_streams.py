@@ -19,7 +19,7 @@ _PER_THREAD = 2  # both vendors' name for a different stream in each thread
 def capture_id(context: Handle, address: int | None) -> int:
     """0 unless the stream is being captured in a graph."""
     capture = ctypes.c_uint64()
-    _abi.call("capture_id", context.pointer, address, capture)
+    _abi.call("stream_capture_id", context.pointer, address, capture)
     return capture.value
 
 
@@ -36,7 +36,7 @@ class Event:
         self._destroy(self._context.pointer, self._pointer)
 
     def order_before(self, address: int | None) -> None:
-        _abi.call("event_wait", self._context.pointer, self._pointer, address)
+        _abi.call("stream_wait_event", self._context.pointer, address, self._pointer)
 
     def is_done(self) -> bool:
         is_done = ctypes.c_int32()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def formats() -> list[str]:
     """The name of every format, without keys: "int1" to "int8", "torchao", and so on."""
-    names = map(_abi.library.lowbit_known_format, itertools.count())
+    names = map(_abi.library.lowbit_known_format_name, itertools.count())
     return [name.decode() for name in itertools.takewhile(bool, names)]
 
 
