@@ -15,6 +15,11 @@ target_compile_options(lowbit_checkpoint PRIVATE -fexceptions)
 set_target_properties(lowbit_checkpoint PROPERTIES
   EXPORT_NAME checkpoint CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   INSTALL_RPATH "$ORIGIN" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT APPLE AND NOT WIN32)
+  set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/checkpoint.map)
+  target_link_options(lowbit_checkpoint PRIVATE LINKER:--version-script=${version_script})
+  set_target_properties(lowbit_checkpoint PROPERTIES LINK_DEPENDS ${version_script})
+endif()
 
 if(SKBUILD)
   install(TARGETS lowbit_checkpoint LIBRARY DESTINATION lowbit)

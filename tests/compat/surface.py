@@ -84,7 +84,7 @@ def core(library, header):
         "Tensor": "data device format nbytes prepacked scales shape tensor_scale to zeros".split(),  # noqa: SIM905
     }
     return {
-        "symbols": symbols(library),
+        "symbols": symbols(library) + symbols(library.with_name("liblowbit_checkpoint.so")),
         "constants": constants(header),
         "formats": [f"{name} is {_tensor.full_name(name, (0, 0))}" for name in FORMAT_NAMES],
         "python": list(python(lowbit, members)),

@@ -1,5 +1,5 @@
 /* Opens lowbit's checkpoints from C. It is a library of its own, liblowbit_checkpoint, since the
- * core reads no files. docs/checkpoints.md has an example, and the format. */
+ * core parses no JSON. docs/checkpoints.md has an example, and the format. */
 #ifndef LOWBIT_CHECKPOINT_H
 #define LOWBIT_CHECKPOINT_H
 
