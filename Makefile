@@ -1,6 +1,7 @@
 .NOTPARALLEL:
 
-# Each target installs what it needs: Debian packages, and Python ones under build/.
+# Each target installs what it needs: Debian packages, and Python ones under build/. The slower checks
+# also need micromamba, and some the CUDA toolkit: see docs/architecture.md#checks.
 
 PYTHON ?= python3
 VENV := build/venv
@@ -209,9 +210,9 @@ gpu-tables: gpu package $(CUDA_TOOLS)/installed $(UPSTREAM)/installed
 	$(INSPECT) scripts/model_gpu_tables.py build/gpu
 	$(INSPECT) tests/gpu/test_main_loops.py
 
-# A release's header was checked when it was copied.
+# A release's headers were checked when they were copied.
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.hpp' '*.c' '*.cpp' \
-  ':!tests/compat/*/lowbit.h')
+  ':!tests/compat/*/*.h')
 
 # clang-tidy reads the GPU kernels as the shim compiles them. mypy takes PyTorch's types from upstream.
 lint: shared-tools $(UPSTREAM)/installed $(GGML_SOURCE)/installed $(ONEDNN)/installed

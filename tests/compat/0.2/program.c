@@ -101,11 +101,12 @@ static void ask_a_cpu_about_streams(void) {
   uint64_t capture = 1;
   void* event = NULL;
   int32_t is_done = 0;
-  OK(lowbit_wait_all(context, &error));
-  OK(lowbit_capture_id(context, NULL, &capture, &error));
+  OK(lowbit_stream_synchronize(context, NULL, &error));
+  OK(lowbit_wait_for_device(context, &error));
+  OK(lowbit_stream_capture_id(context, NULL, &capture, &error));
   CHECK(capture == 0);
   CHECK(lowbit_event_record(context, NULL, &event, &error) == LOWBIT_UNSUPPORTED);
-  CHECK(lowbit_event_wait(context, &capture, NULL, &error) == LOWBIT_UNSUPPORTED);
+  CHECK(lowbit_stream_wait_event(context, NULL, &capture, &error) == LOWBIT_UNSUPPORTED);
   CHECK(lowbit_event_is_done(context, &capture, &is_done, &error) == LOWBIT_UNSUPPORTED);
   lowbit_event_destroy(context, NULL);
 }
@@ -132,7 +133,7 @@ static void open_a_checkpoint(void) {
 
 int main(void) {
   OK(lowbit_context_create(NULL, &context, &error));
-  CHECK(strcmp(lowbit_known_format(0), "int1") == 0 && lowbit_known_format(-1) == NULL);
+  CHECK(strcmp(lowbit_known_format_name(0), "int1") == 0 && lowbit_known_format_name(-1) == NULL);
 
   void* data = NULL;
   OK(lowbit_alloc_async(context, (uint64_t)N * ROW_BYTES, NULL, &data, &error));
