@@ -76,11 +76,12 @@ def test_memory_moves_sixteen_bytes_at_a_time(chip):
 KNOWN_SPILLS = [
     ("", "QuantizeCells<true>", math.inf),  # the search of GGUF's blocks keeps arrays of trials
     ("sm_120", "Fp8Gemm<3,64,64,128,true>", 16),
-    ("gfx9", "Bags<ZeroPointReader<StoredCodes<Codes<5,", 48),
+    # Both of these bags spill outside their loop over rows.
+    ("sm_80", "Bags<ZeroPointReader<StoredCodes<Codes<4,2,4>", 8),
+    ("gfx1100", "Bags<QuotientReader<Codes<8,0,8>,3>", 40),
     # RDNA 3's operands take four times the registers of the other chips'.
     ("gfx1100", r"SlabGemm<[02],\d,64,", 80),
     ("gfx1100", "Fp8Gemm<[23],64,128,", 160),
-    ("gfx1100", "Bags<QuotientReader<Codes<8,0,8>,3>", 16),
 ]
 
 

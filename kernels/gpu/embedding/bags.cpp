@@ -29,11 +29,20 @@ struct BagArguments : PlainBlocks {
   int team;
 };
 
+// A team's counts add up to the rows that its bag pools. Each lies in the spare words of a thread's
+// share, since only a row that is left out changes it, and registers are short.
+LOWBIT_DEVICE int64_t count_in(const SharedStep& share) {
+  return load_aligned<int64_t>(share.bits + SharedStep::kSpare);
+}
+
+LOWBIT_DEVICE void set_count(SharedStep& share, int64_t count) {
+  store_aligned(share.bits + SharedStep::kSpare, count);
+}
+
 // One thread's share of a bag.
 struct Pool {
   Values values;
   float bias;
-  int64_t count;
 
   // nvcc leaves a range-for rolled here, and then keeps the whole pool in local memory.
   LOWBIT_DEVICE void join_bias() {
@@ -63,18 +72,11 @@ struct Pool {
     LOWBIT_UNROLL
     for (float& value : values) value = pooling == Pooling::kMax ? -kInfinity : 0;
     bias = 0;
-    count = 0;
-  }
-
-  LOWBIT_DEVICE void put(SharedStep& share) const {
-    share.put(values);
-    store_aligned(share.bits + SharedStep::kSpare, count);
   }
 
   LOWBIT_DEVICE void merge(const SharedStep& share, Pooling pooling) {
     Values others;
     share.get(others);
-    count += load_aligned<int64_t>(share.bits + SharedStep::kSpare);
     LOWBIT_UNROLL
     for (int col = 0; col < kCols; ++col) {
       float& value = values[col];
@@ -114,45 +116,46 @@ struct Bags : BagArguments {
     Pool pool;
     pool.clear(pooling);
     SharedStep& own = memory.shares[thread_index()];
+    set_count(own, member == 0 ? end - first : 0);
     LOWBIT_NO_UNROLL
     for (int share = member; share < shares; share += team) {
       pool.clear(pooling);
-      pool_share(feature, first + share * kRows, end, shares * kRows, int(step), pool);
+      pool_share(feature, first + share * kRows, end, shares * kRows, int(step), pool, own);
       if (share != member) pool.merge(own, pooling);  // with this thread's earlier shares
-      if (shares > 1) pool.put(own);
+      if (shares > 1) own.put(pool.values);
     }
-    if (team > 1) gather_shares(memory.shares, member == 0 ? shares : 0, pool);
+    int64_t count = count_in(own);
+    if (team > 1) gather_shares(memory.shares, member == 0 ? shares : 0, pool, count);
     barrier();  // the writer has the same memory
 
     const bool writes = has_bag && member == 0;
     const Target target = {out.at(writes ? sample : 0, feature.out_col + step * kCols),
                            cols_in_step(cols, step), writes ? 1 : 0};
-    write(memory, pool, target, is_in_packets(out, feature.out_col, feature.out_col + cols));
+    write(memory, pool, count, target, is_in_packets(out, feature.out_col, feature.out_col + cols));
   }
 
   LOWBIT_DEVICE void pool_share(const DeviceBinding& feature, int64_t place, int64_t end,
-                                int stride, int step, Pool& pool) const {
+                                int stride, int step, Pool& pool, SharedStep& own) const {
     LOWBIT_NO_UNROLL
     while (place < end) {
       LOWBIT_NO_UNROLL
       for (int turn = 0; turn < kTurnsBetweenJoins && place < end; ++turn, place += stride) {
-        pool_rows(feature, place, end, step, pool);
+        pool_rows(feature, place, end, step, pool, own);
       }
       if constexpr (Reader::Step::kHasBias) pool.join_bias();
     }
   }
 
   LOWBIT_DEVICE void pool_rows(const DeviceBinding& feature, int64_t place, int64_t end, int step,
-                               Pool& pool) const {
+                               Pool& pool, SharedStep& own) const {
     int64_t rows[kRows];
     uint32_t absent = 0;
-    pool.count += kRows;
     if (!lookup.read_plain_rows(feature, place, end, rows)) {
       lookup.read_any_rows(feature, place, end, /*counts=*/step == 0, rows);
       LOWBIT_UNROLL
-      for (const int64_t row : rows) {
-        if (row == kLeftOut) --pool.count;
-        if (row == kPrunedRow && pooling == Pooling::kMax)
+      for (int i = 0; i < kRows; ++i) {
+        if (rows[i] == kLeftOut && place + i < end) set_count(own, count_in(own) - 1);
+        if (rows[i] == kPrunedRow && pooling == Pooling::kMax)
           pool.keep_greater([](int) { return 0.0F; });
       }
       absent = stand_in_for_absent(rows);
@@ -164,8 +167,13 @@ struct Bags : BagArguments {
     if (pooling == Pooling::kMax) {
       LOWBIT_NO_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        if ((absent >> i & 1) == 0) pool.keep_greater([&](int col) { return steps[0].value(col); });
-        shift_in(steps, steps[kRows - 1]);
+        // Indexing by i would put the steps in local memory. So would shifting them, for Clang.
+        auto chosen = steps[0];
+        LOWBIT_UNROLL
+        for (int j = 1; j < kRows; ++j) {
+          if (j == i) chosen = steps[j];
+        }
+        if ((absent >> i & 1) == 0) pool.keep_greater([&](int col) { return chosen.value(col); });
       }
       return;
     }
@@ -199,23 +207,25 @@ struct Bags : BagArguments {
     }
   }
 
-  // Adds the rest of a team's first `count` shares to the first.
-  LOWBIT_DEVICE void gather_shares(const SharedStep (&shares)[kThreads], int count,
-                                   Pool& pool) const {
+  // Adds the rest of a team's first `used` shares to the first.
+  LOWBIT_DEVICE void gather_shares(const SharedStep (&shares)[kThreads], int used, Pool& pool,
+                                   int64_t& count) const {
     barrier();
     LOWBIT_NO_UNROLL
-    for (int other = 1; other < count; ++other) {
-      pool.merge(shares[thread_index() + other * kThreads / kLongBagTeam], pooling);
+    for (int other = 1; other < used; ++other) {
+      const SharedStep& share = shares[thread_index() + other * kThreads / kLongBagTeam];
+      pool.merge(share, pooling);
+      count += count_in(share);
     }
   }
 
-  LOWBIT_DEVICE void write(BagMemory& memory, Pool& pool, const Target& target,
+  LOWBIT_DEVICE void write(BagMemory& memory, Pool& pool, int64_t count, const Target& target,
                            bool in_packets) const {
     float(&values)[kCols] = pool.values;
-    if (pool.count == 0 || pooling == Pooling::kMean) {
-      const float share = 1 / float(max<int64_t>(pool.count, 1));
+    if (count == 0 || pooling == Pooling::kMean) {
+      const float share = 1 / float(max<int64_t>(count, 1));
       LOWBIT_UNROLL
-      for (float& value : values) value = pool.count == 0 ? 0 : value * share;
+      for (float& value : values) value = count == 0 ? 0 : value * share;
     }
     if (out.dtype == DType::kF32) {
       StepWriter<DType::kF32> writer(memory.f32, target, 0, in_packets);
