@@ -213,3 +213,13 @@ def test_the_command_tests_the_cpu(capsys):
     lines = capsys.readouterr().out.splitlines()[1:]
     assert len(lines) == sum(not name.endswith("reference") for name in lowbit.kernels())
     assert all(line.startswith("ok") or "onednn" in line for line in lines)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_bag_whose_offsets_decrease_is_zeros(gpu, mode):
+    table = lowbit.quantize(np.ones((4, 32), np.float32), "int8").to(gpu)
+    indices, offsets = on(gpu, np.arange(4), np.array([0, 3, 1, 4]))
+    bags = lowbit.embedding_bag(table, indices, offsets, mode)
+    with pytest.raises(lowbit.Error, match="offsets"):
+        lowbit.synchronize(gpu)
+    assert not bags.numpy()[1].any()

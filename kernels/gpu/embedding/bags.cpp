@@ -116,7 +116,7 @@ struct Bags : BagArguments {
     Pool pool;
     pool.clear(pooling);
     SharedStep& own = memory.shares[thread_index()];
-    set_count(own, member == 0 ? end - first : 0);
+    set_count(own, member == 0 && first < end ? end - first : 0);  // bad offsets may decrease
     LOWBIT_NO_UNROLL
     for (int share = member; share < shares; share += team) {
       pool.clear(pooling);
