@@ -189,7 +189,8 @@ LOWBIT_API lowbit_status lowbit_synchronize(const lowbit_context *context, void 
                                             lowbit_error *error);
 
 /* The same, but it reports only what was met on this stream or in a graph, so that threads with a
- * stream each do not take one another's errors. The default stream still reports for all. */
+ * stream each do not take one another's errors. The default stream still reports for all, and any
+ * stream for those after the context's first 254. */
 LOWBIT_API lowbit_status lowbit_stream_synchronize(const lowbit_context *context, void *stream,
                                                    lowbit_error *error);
 
